@@ -1,0 +1,1 @@
+"""Furca: a local LLM runtime in which a generation is a value."""

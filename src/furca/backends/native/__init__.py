@@ -1,0 +1,1 @@
+"""Furca's own exact CPU backend: Python describes a model, C executes it."""

@@ -1,0 +1,1 @@
+"""The `furca` command: parse arguments and print."""

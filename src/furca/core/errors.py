@@ -1,0 +1,62 @@
+"""Every error that a caller can cause. A message names the cause and the remedy."""
+
+
+class FurcaError(Exception):
+    """The base of all of Furca's errors."""
+
+
+class InvalidInputError(FurcaError, ValueError):
+    """A prompt, setting or argument cannot be used."""
+
+
+class ContextOverflowError(InvalidInputError):
+    """The prompt does not fit the context. It is never cut to fit."""
+
+    def __init__(self, tokens: int, context: int, *, at_least: bool = False) -> None:
+        super().__init__(tokens, context)
+        self.tokens = tokens
+        self.context = context
+        self.at_least = at_least
+
+    def __str__(self) -> str:
+        count = f"at least {self.tokens:,}" if self.at_least else f"{self.tokens:,}"
+        return (
+            f"The prompt has {count} tokens but the context holds {self.context:,}. "
+            "Shorten it, or raise --context."
+        )
+
+
+class ModelNotFoundError(FurcaError):
+    """A model is unknown, gated or out of reach."""
+
+
+class ModelFileError(FurcaError):
+    """A model's files are missing, damaged or inconsistent."""
+
+
+class UnsupportedError(FurcaError):
+    """A model or a request needs something that Furca or this machine lacks."""
+
+
+class MemoryLimitError(FurcaError):
+    """The work does not fit in memory."""
+
+
+class StorageError(FurcaError):
+    """A file could not be read or written."""
+
+
+class DamagedFileError(StorageError):
+    """A file that Furca wrote is no longer what was written."""
+
+
+class SnapshotError(FurcaError):
+    """A snapshot is released, damaged, or belongs to other weights."""
+
+
+class BudgetError(FurcaError):
+    """A snapshot, fork or restore would exceed the model's budget, or its cost is unknown."""
+
+
+class EngineError(FurcaError):
+    """The engine has failed or is closed, so no generation of this model can advance."""

@@ -1,0 +1,31 @@
+"""How text rules act on every step of an engine that knows no text."""
+
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.core.events import EndedBy, TurnEvent
+
+
+class Guide(Protocol):
+    """Reads a generation token by token, and may narrow or end it.
+
+    A guide is a pure function of its construction and the tokens it accepted, so a stored
+    generation rebuilds its guide by replaying them.
+    """
+
+    @property
+    def done(self) -> bool:
+        """Whether the generation must end at the token last accepted."""
+
+    def allowed_tokens(self) -> NDArray[np.bool_] | None:
+        """Which tokens may come next, one flag per logit, or None for all. Changes nothing."""
+
+    def accept(self, token: int) -> list[TurnEvent]:
+        """Take the next token. A stop token that ends the generation is never passed."""
+
+    def finish(self, ended_by: EndedBy) -> list[TurnEvent]:
+        """Release whatever was held back."""
+
+    def copy(self) -> Self: ...

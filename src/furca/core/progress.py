@@ -1,0 +1,7 @@
+"""How slow work reports itself."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+# Called with a label such as "Downloading", the bytes done and the bytes in all.
+Progress: TypeAlias = Callable[[str, int, int], None]

@@ -1,0 +1,21 @@
+"""What a generation cost."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Usage:
+    model: str
+    seed: int
+    input_tokens: int
+    cached_tokens: int
+    """The part of `input_tokens` that was reused, not computed."""
+    output_tokens: int
+    prefill_seconds: float
+    decode_seconds: float
+    peak_memory_pressure: float
+    """The largest share of the model's memory budget in use during one of its steps."""
+    evicted_cache: bool
+    """Whether cached state was dropped to make room for it."""
+    state_tokens: int
+    """How many tokens its own model state holds (at its end, once it has ended)."""

@@ -1,0 +1,1 @@
+"""Tokens only: scheduling, sampling, the prefix cache and budgets."""

@@ -1,0 +1,1 @@
+"""Models, generations and snapshots: the engine and the text layer, joined."""

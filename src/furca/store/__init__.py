@@ -1,0 +1,1 @@
+"""Files and the machine: model lookup, atomic writes, checksums, size caps, limits."""

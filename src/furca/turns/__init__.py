@@ -1,0 +1,1 @@
+"""Text only: templates, tokenizing, stop strings, dialects and grammars."""
