@@ -1,0 +1,254 @@
+"""Messages and tools, to and from the OpenAI-shaped dicts in which callers and files hold them."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from furca.core.errors import InvalidInputError
+from furca.core.messages import Message, Role, Tool, ToolCall
+
+MAX_JSON_DEPTH = 100
+"""Templates walk schemas and arguments by recursion, and a cycle has to end somewhere."""
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+}
+_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+def parse_messages(messages: Iterable[Message | Mapping[str, Any]]) -> tuple[Message, ...]:
+    """Check a conversation and copy it, so that the caller's later edits cannot reach it."""
+    parsed = tuple(
+        _message(message, f"messages[{index}]")
+        for index, message in enumerate(_items(messages, "messages"))
+    )
+    if not parsed:
+        raise InvalidInputError("messages is empty. Give at least one message.")
+    return parsed
+
+
+def parse_tools(tools: Iterable[Tool | Mapping[str, Any]]) -> tuple[Tool, ...]:
+    """Check and copy tools, each wrapped as `{"type": "function", "function": ...}` or flat."""
+    by_name: dict[str, Tool] = {}
+    for index, item in enumerate(_items(tools, "tools")):
+        tool = _tool(item, f"tools[{index}]")
+        if tool.name in by_name:
+            raise InvalidInputError(
+                f"tools[{index}] repeats the name {_show(tool.name)}. Give each tool its own name."
+            )
+        by_name[tool.name] = tool
+    return tuple(by_name.values())
+
+
+def message_to_dict(message: Message) -> dict[str, Any]:
+    """The JSON-ready form that `parse_messages` turns back into an equal message."""
+    result: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.reasoning:
+        result["reasoning"] = message.reasoning
+    if message.tool_calls:
+        result["tool_calls"] = [_call_to_dict(call) for call in message.tool_calls]
+    if message.tool_call_id is not None:
+        result["tool_call_id"] = message.tool_call_id
+    if message.name is not None:
+        result["name"] = message.name
+    return result
+
+
+def tool_to_dict(tool: Tool) -> dict[str, Any]:
+    """The JSON-ready form that `parse_tools` turns back into an equal tool."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def arguments_text(call: ToolCall) -> str:
+    """A call's arguments as JSON text, or exactly as they were sent if they are broken."""
+    if call.broken_arguments is not None:
+        return call.broken_arguments
+    return json.dumps(call.arguments, ensure_ascii=False)
+
+
+def check_text(value: object, place: str) -> str:
+    """Return `value` if it is a string that UTF-8 can hold."""
+    if not isinstance(value, str):
+        raise _wrong_type(place, "a string", value)
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise InvalidInputError(
+                f"{place} has a lone surrogate (U+{ord(value[error.start]):04X}) at character "
+                f"{error.start:,}, which is not text. Send valid Unicode."
+            ) from None
+    return value
+
+
+def _call_to_dict(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": arguments_text(call)}
+    result = {"id": call.id, "type": "function", "function": function}
+    return result if call.error is None else {**result, "error": call.error}
+
+
+def _message(value: object, place: str) -> Message:
+    fields = vars(value) if isinstance(value, Message) else _mapping(value, place)
+    spelled = fields.get("role")
+    if not isinstance(spelled, str) or spelled not in _ROLES:
+        raise InvalidInputError(
+            f"{place}.role must be system, developer, user, assistant or tool, "
+            f"not {_show(spelled)}."
+        )
+    role = _ROLES[spelled]
+    reasoning_key = "reasoning" if fields.get("reasoning") else "reasoning_content"
+    reasoning = _optional_text(fields, reasoning_key, place) or ""
+    listed = fields.get("tool_calls")
+    calls = tuple(
+        _call(call, f"{place}.tool_calls[{index}]")
+        for index, call in enumerate(
+            _items([] if listed is None else listed, f"{place}.tool_calls")
+        )
+    )
+    if role != "assistant" and (calls or reasoning):
+        key = "tool_calls" if calls else reasoning_key
+        raise InvalidInputError(f"{place}.{key} belongs in an assistant message, not a {role} one.")
+    if fields.get("function_call") is not None:
+        raise InvalidInputError(f"{place}.function_call is not supported. Use tool_calls.")
+    return Message(
+        role,
+        _content(fields.get("content"), f"{place}.content"),
+        reasoning,
+        calls,
+        _optional_text(fields, "tool_call_id", place),
+        _optional_text(fields, "name", place),
+    )
+
+
+def _content(value: object, place: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return check_text(value, place)
+    if not isinstance(value, list | tuple):
+        raise _wrong_type(place, "a string, null or a list of text parts", value)
+    return "".join(_part(part, f"{place}[{index}]") for index, part in enumerate(value))
+
+
+def _part(value: object, place: str) -> str:
+    if isinstance(value, str):
+        return check_text(value, place)
+    fields = _mapping(value, place)
+    kind = fields.get("type", "text")
+    if not isinstance(kind, str) or kind not in _TEXT_PARTS:
+        raise InvalidInputError(
+            f"{place} is a part of type {_show(kind)}, but only text is supported. Leave it out."
+        )
+    return check_text(fields.get(_TEXT_PARTS[kind]), f"{place}.{_TEXT_PARTS[kind]}")
+
+
+def _call(value: object, place: str) -> ToolCall:
+    fields = _call_fields(value) if isinstance(value, ToolCall) else _mapping(value, place)
+    call_id = _optional_text(fields, "id", place) or ""
+    error = _optional_text(fields, "error", place)
+    function, place = _function(fields, place)
+    name = _name(function, place)
+    arguments = function.get("arguments")
+    place = f"{place}.arguments"
+    if isinstance(arguments, Mapping):
+        return ToolCall(call_id, name, _json(arguments, place), error)
+    if not isinstance(arguments, str | None):
+        raise _wrong_type(place, "an object or its JSON text", arguments)
+    # Clients send nothing at all for a call that takes no arguments.
+    text = check_text(arguments or "{}", place)
+    try:
+        return ToolCall(call_id, name, _json(_mapping(json.loads(text), place), place), error)
+    except (ValueError, RecursionError):
+        return ToolCall.broken(call_id, name, text, error)
+
+
+def _call_fields(call: ToolCall) -> Mapping[str, Any]:
+    if call.broken_arguments is None:
+        return vars(call)
+    return {**vars(call), "arguments": call.broken_arguments}
+
+
+def _tool(value: object, place: str) -> Tool:
+    fields = vars(value) if isinstance(value, Tool) else _mapping(value, place)
+    function, place = _function(fields, place)
+    # Flat tools in Anthropic's shape differ only in this name; ignoring it would lose the schema.
+    key = "parameters" if "parameters" in function else "input_schema"
+    schema = function.get(key)
+    return Tool(
+        _name(function, place),
+        _optional_text(function, "description", place) or "",
+        {} if schema is None else _json(_mapping(schema, f"{place}.{key}"), f"{place}.{key}"),
+    )
+
+
+def _function(fields: Mapping[str, Any], place: str) -> tuple[Mapping[str, Any], str]:
+    """The function that a tool or call wraps, or the same fields if they are flat."""
+    if fields.get("type") not in (None, "function"):
+        raise InvalidInputError(f"{place}.type must be 'function', not {_show(fields['type'])}.")
+    if "function" not in fields:
+        return fields, place
+    return _mapping(fields["function"], f"{place}.function"), f"{place}.function"
+
+
+def _name(fields: Mapping[str, Any], place: str) -> str:
+    name = check_text(fields.get("name"), f"{place}.name")
+    if not name.strip():
+        raise InvalidInputError(f"{place}.name is empty. Give the tool's name.")
+    return name
+
+
+def _json(value: object, place: str, depth: int = 0) -> Any:
+    """A deep copy of `value` in the plain types that survive being written as JSON."""
+    if depth > MAX_JSON_DEPTH:
+        raise InvalidInputError(
+            f"{place[:80]}... is nested more than {MAX_JSON_DEPTH} deep. Flatten it."
+        )
+    if isinstance(value, str):
+        return check_text(value, place)
+    if isinstance(value, Mapping):
+        keys = [check_text(key, f"A key of {place}") for key in value]
+        return {key: _json(value[key], f"{place}.{key[:40]}", depth + 1) for key in keys}
+    if isinstance(value, list | tuple):
+        return [_json(item, f"{place}[{index}]", depth + 1) for index, item in enumerate(value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InvalidInputError(f"{place} must be a finite number, not {value}.")
+    # Python refuses to print an integer of more than 4,300 digits.
+    if isinstance(value, int) and value.bit_length() > 14_000:
+        raise InvalidInputError(f"{place} has too many digits. Give it as a string.")
+    if not isinstance(value, int | float | None):
+        raise _wrong_type(place, "a JSON value", value)
+    return value
+
+
+def _items(value: object, place: str) -> Iterable[object]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise _wrong_type(place, "a list", value)
+    return value
+
+
+def _mapping(value: object, place: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise _wrong_type(place, "an object", value)
+    return value
+
+
+def _optional_text(fields: Mapping[str, Any], key: str, place: str) -> str | None:
+    value = fields.get(key)
+    return None if value is None else check_text(value, f"{place}.{key}")
+
+
+def _wrong_type(place: str, wanted: str, value: object) -> InvalidInputError:
+    found = "null" if value is None else type(value).__name__
+    return InvalidInputError(f"{place} must be {wanted}, not {found}.")
+
+
+def _show(value: object) -> str:
+    if isinstance(value, str):
+        return repr(value[:60])
+    return "null" if value is None else type(value).__name__
