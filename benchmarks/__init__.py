@@ -1,0 +1,1 @@
+"""Measurements of Furca, and the peers that it is measured against."""

@@ -1,0 +1,76 @@
+"""Which files make up a model in the Hugging Face layout."""
+
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath
+
+from furca.core.errors import ModelFileError
+from furca.store.text_files import read_json
+
+CONFIG = "config.json"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+
+_DESCRIPTIONS = (
+    CONFIG,
+    "generation_config.json",
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+TEMPLATE_FOLDER = "additional_chat_templates"
+
+
+def small_files(names: Collection[str]) -> list[str]:
+    """Those of a repository's files that Furca reads, apart from the weights."""
+    wanted = _DESCRIPTIONS if WEIGHTS in names else (*_DESCRIPTIONS, INDEX)
+    templates = [name for name in names if _is_named_template(PurePosixPath(name))]
+    return [name for name in wanted if name in names] + sorted(templates)
+
+
+def weight_files(names: Collection[str], folder: Path) -> list[str]:
+    """The files that hold the weights. Like transformers, prefer a single file to an index."""
+    return [WEIGHTS] if WEIGHTS in names else sorted(set(read_index(folder).values()))
+
+
+def read_index(folder: Path) -> dict[str, str]:
+    """The name of the shard that holds each tensor."""
+    path = folder / INDEX
+    shards = read_json(path).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise ModelFileError(f"{path} has no weight_map. Download the model again.")
+    for tensor, shard in shards.items():
+        if not (isinstance(shard, str) and _is_plain_name(shard)):
+            raise ModelFileError(
+                f"{path} puts {tensor} in {shard!r}, which is not a file of the model's own "
+                "folder. Get the model from a source that you trust."
+            )
+    return shards
+
+
+def why_no_weights(names: Collection[str]) -> str:
+    """Finish a sentence about a model whose files, `names`, include neither WEIGHTS nor INDEX."""
+    suffixes = {PurePosixPath(name).suffix.lower() for name in names}
+    if "adapter_config.json" in names:
+        return "is an adapter, not a whole model. Merge it into its base model first."
+    if ".safetensors" in suffixes:
+        return f"has neither {WEIGHTS} nor {INDEX}. Use a whole model in the transformers layout."
+    if ".gguf" in suffixes:
+        return "has only GGUF weights, which Furca cannot run yet. Use the original model."
+    if suffixes & {".bin", ".pt", ".pth"}:
+        return (
+            "has only pickled (.bin or .pt) weights, which can run code when read. "
+            "Convert them to safetensors with transformers' save_pretrained."
+        )
+    return f"has no {WEIGHTS}. Use a model with safetensors weights."
+
+
+def _is_named_template(path: PurePosixPath) -> bool:
+    return str(path.parent) == TEMPLATE_FOLDER and path.suffix == ".jinja"
+
+
+def _is_plain_name(name: str) -> bool:
+    return name not in ("", ".", "..") and name.isprintable() and not set(name) & set("/\\")

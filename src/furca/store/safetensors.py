@@ -1,0 +1,228 @@
+"""Reads a safetensors checkpoint as float32, a few rows at a time.
+
+The safetensors package refuses bf16 for NumPy. Reads here are positional, not mapped, so a model
+that has been read through does not stay resident, and a file that shrinks is an error, not a crash.
+"""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.core.errors import InvalidInputError, ModelFileError, UnsupportedError
+from furca.core.progress import Progress
+from furca.store.atomic import cause_of
+from furca.store.model_files import INDEX, WEIGHTS, read_index, why_no_weights
+from furca.store.text_files import refuse_lfs_pointer
+
+_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+_DIGEST_CHUNK_BYTES = 4 * 2**20
+
+
+class Checkpoint:
+    """The weights in a model's folder. Every header is validated on opening. Thread-safe."""
+
+    def __init__(self, folder: Path) -> None:
+        with _read_errors(folder):
+            names = {path.name for path in folder.iterdir()}
+        if WEIGHTS not in names and INDEX not in names:
+            raise ModelFileError(f"{folder} {why_no_weights(names)}")
+        index = None if WEIGHTS in names else read_index(folder)
+        with ExitStack() as opened:
+            shard_names = [WEIGHTS] if index is None else sorted(set(index.values()))
+            self._shards = {name: _Shard(folder / name, opened) for name in shard_names}
+            self._holders = self._place_tensors(index)
+            self._opened = opened.pop_all()
+        self.files: list[Path] = [shard.path for shard in self._shards.values()]
+        self.shapes: Mapping[str, tuple[int, ...]] = {
+            name: shard.tensors[name].shape for name, shard in self._holders.items()
+        }
+        self._folder = folder
+
+    def read(
+        self, name: str, start_row: int = 0, stop_row: int | None = None
+    ) -> NDArray[np.float32]:
+        """A new array equal to `tensor[start_row:stop_row]`. A scalar is read whole."""
+        if name not in self._holders:
+            raise ModelFileError(
+                f"The weights in {self._folder} have no tensor {name}. "
+                "Check that config.json belongs to them."
+            )
+        return self._holders[name].read(name, slice(start_row, stop_row))
+
+    def fingerprint(self) -> str:
+        """A cheap digest that changes when the files are moved, replaced or modified."""
+        return hashlib.sha256(
+            json.dumps([shard.identity for shard in self._shards.values()]).encode()
+        ).hexdigest()[:32]
+
+    def digest(self, progress: Progress | None = None) -> str:
+        """The SHA-256 of the files' contents, joined in the order of their names."""
+        total_bytes = sum(shard.size_bytes for shard in self._shards.values())
+        digest, done_bytes = hashlib.sha256(), 0
+        buffer = memoryview(bytearray(_DIGEST_CHUNK_BYTES))
+        for shard in self._shards.values():
+            for offset in range(0, shard.size_bytes, len(buffer)):
+                chunk = buffer[: shard.size_bytes - offset]
+                shard.read_into(chunk, offset)
+                digest.update(chunk)
+                done_bytes += len(chunk)
+                if progress:
+                    progress("Hashing", done_bytes, total_bytes)
+        return digest.hexdigest()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _place_tensors(self, index: dict[str, str] | None) -> "dict[str, _Shard]":
+        # A tensor that the index omits is kept, so that the caller can refuse what it cannot use.
+        holders = {name: shard for shard in self._shards.values() for name in shard.tensors}
+        for name, shard_name in (index or {}).items():
+            holders[name] = shard = self._shards[shard_name]
+            if name not in shard.tensors:
+                raise shard.damaged(f"it lacks {name}, which {INDEX} puts there")
+        return holders
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+
+
+class _Shard:
+    def __init__(self, path: Path, opened: ExitStack) -> None:
+        self.path = path
+        with _read_errors(path):
+            if not path.is_file():
+                raise ModelFileError(f"{path} is missing. Copy or download the whole model.")
+            self._file = opened.enter_context(path.open("rb", buffering=0))
+            status = os.fstat(self._file.fileno())
+            self.size_bytes = status.st_size
+            self.identity = (str(path.resolve()), status.st_size, status.st_mtime_ns)
+            header, data_start = self._read_header()
+        header.pop("__metadata__", None)
+        self.tensors = {name: self._parse(name, each, data_start) for name, each in header.items()}
+        self._check_layout(data_start)
+
+    def read(self, name: str, rows: slice) -> NDArray[np.float32]:
+        tensor = self.tensors[name]
+        if tensor.dtype not in _STORED_AS:
+            raise UnsupportedError(
+                f"{name} in {self.path} is stored as {tensor.dtype}, but Furca reads only "
+                f"{', '.join(_STORED_AS)}. Use the unquantised model: Furca quantises it itself."
+            )
+        shape, skipped = tensor.shape, 0
+        if shape:
+            chosen = range(shape[0])[rows]
+            shape, skipped = (len(chosen), *shape[1:]), chosen.start * math.prod(shape[1:])
+        stored = np.empty(math.prod(shape), _STORED_AS[tensor.dtype])
+        self.read_into(stored.view(np.uint8).data, tensor.start + skipped * stored.itemsize)
+        if tensor.dtype == "BF16":
+            stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+        with np.errstate(over="ignore"):
+            return stored.astype(np.float32, copy=False).reshape(shape)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if self._file.closed:
+            raise InvalidInputError(f"{self.path} was read after its checkpoint was closed.")
+        while buffer:
+            with _read_errors(self.path):
+                # macOS refuses a single read of 2 GiB or more.
+                count = os.preadv(self._file.fileno(), [buffer[: 2**30]], offset)
+            if count == 0:
+                raise self.damaged("it was truncated while it was being read")
+            buffer, offset = buffer[count:], offset + count
+
+    def damaged(self, how: str) -> ModelFileError:
+        return ModelFileError(f"{self.path} is damaged: {how}. Download it again.")
+
+    def _read_header(self) -> tuple[dict[str, Any], int]:
+        start = os.pread(self._file.fileno(), 64, 0)
+        refuse_lfs_pointer(start, self.path)
+        header_bytes = int.from_bytes(start[:_LENGTH_BYTES], "little")
+        if header_bytes > _MAX_HEADER_BYTES:
+            raise self.damaged("it is not a safetensors file")
+        data_start = _LENGTH_BYTES + header_bytes
+        self._require_bytes(data_start)
+        try:
+            header = json.loads(os.pread(self._file.fileno(), header_bytes, _LENGTH_BYTES))
+        except (ValueError, RecursionError):
+            header = None
+        if not isinstance(header, dict):
+            raise self.damaged("its header is not a JSON object")
+        return header, data_start
+
+    def _parse(self, name: str, entry: object, data_start: int) -> _Tensor:
+        match entry:
+            case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [start, stop]} if (
+                _is_shape(shape) and _is_count(start) and _is_count(stop) and start <= stop
+            ):
+                tensor = _Tensor(dtype, tuple(shape), data_start + start, data_start + stop)
+            case _:
+                raise self.damaged(f"the header's entry for {name} is malformed")
+        if dtype in _STORED_AS:
+            needed_bytes = math.prod(shape) * np.dtype(_STORED_AS[dtype]).itemsize
+            if needed_bytes != stop - start:
+                raise self.damaged(
+                    f"{name} has {stop - start:,} bytes, "
+                    f"but {dtype} of shape {shape} needs {needed_bytes:,}"
+                )
+        return tensor
+
+    def _check_layout(self, data_start: int) -> None:
+        end = data_start
+        in_order = sorted(self.tensors.items(), key=lambda item: (item[1].start, item[1].stop))
+        for name, tensor in in_order:
+            if tensor.start != end:
+                raise self.damaged(f"{name} does not start where the tensor before it ends")
+            end = tensor.stop
+        self._require_bytes(end)
+        if self.size_bytes > end:
+            raise self.damaged(f"{self.size_bytes - end:,} bytes follow its last tensor")
+
+    def _require_bytes(self, needed_bytes: int) -> None:
+        if self.size_bytes < needed_bytes:
+            raise ModelFileError(
+                f"{self.path} is truncated: it has {self.size_bytes:,} bytes but its header "
+                f"calls for {needed_bytes:,}. Download it again."
+            )
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**60
+
+
+def _is_shape(sizes: list[Any]) -> bool:
+    # NumPy's limits hold for an empty array too, which the file's size does not bound.
+    return (
+        len(sizes) <= 32
+        and all(map(_is_count, sizes))
+        and _is_count(math.prod(size or 1 for size in sizes))
+    )
+
+
+@contextmanager
+def _read_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelFileError(f"Cannot read {path}: {cause_of(error)}.") from error

@@ -1,0 +1,92 @@
+"""Text as editors and shells really write it."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+from furca.core.errors import InvalidInputError, ModelFileError
+from furca.store.atomic import cause_of
+
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "UTF-32-LE"),
+    (codecs.BOM_UTF32_BE, "UTF-32-BE"),
+    (codecs.BOM_UTF16_LE, "UTF-16-LE"),
+    (codecs.BOM_UTF16_BE, "UTF-16-BE"),
+    (codecs.BOM_UTF8, "UTF-8"),
+    (b"", "UTF-8"),
+)
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a model's JSON file, which must hold an object."""
+    try:
+        value = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ModelFileError(
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno} "
+            f"({error.msg.removesuffix(' at')}). Correct it, or download it again."
+        ) from None
+    except (ValueError, RecursionError):
+        raise ModelFileError(
+            f"{path} has a number too long or nesting too deep to read. Download it again."
+        ) from None
+    if not isinstance(value, dict):
+        raise ModelFileError(f"{path} must hold a JSON object. Correct it, or download it again.")
+    return value
+
+
+def read_text(path: Path) -> str:
+    """Read a model's text file, with every line ending turned into a line feed."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelFileError(f"{path} is not a regular file. Download the model again.")
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise ModelFileError(f"{path} is missing. Copy or download the whole model.") from None
+    except OSError as error:
+        raise ModelFileError(f"Cannot read {path}: {cause_of(error)}.") from error
+    refuse_lfs_pointer(data, path)
+    mark, encoding = _encoding_of(data)
+    body = data[len(mark) :]
+    try:
+        text = body.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = body[: error.start].decode(encoding).count("\n") + 1
+        raise ModelFileError(
+            f"{path} is not valid {encoding} at line {line}. Save it as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """Decode a user's text: UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
+    mark, encoding = _encoding_of(data)
+    body = data[len(mark) :]
+    try:
+        text = body.decode(encoding)
+    except UnicodeDecodeError as error:
+        offset = error.start
+    else:
+        # Binary data, and UTF-16 with no mark, often pass as UTF-8 that is full of NULs.
+        if mark or "\0" not in text:
+            return text
+        offset = body.index(0)
+    raise InvalidInputError(
+        f"Cannot read {source}: it is not {encoding} text at byte {len(mark) + offset:,}. "
+        "Convert it to UTF-8."
+    )
+
+
+def refuse_lfs_pointer(start: bytes, path: Path) -> None:
+    """A clone made without Git LFS has a short note in the place of each large file."""
+    if start.startswith(_LFS_POINTER):
+        raise ModelFileError(
+            f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder."
+        )
+
+
+def _encoding_of(data: bytes) -> tuple[bytes, str]:
+    return next(entry for entry in _MARKS if data.startswith(entry[0]))
