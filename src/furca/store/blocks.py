@@ -1,0 +1,284 @@
+"""The disk tier of the prefix cache: model state, stored per block of tokens.
+
+A block's name is the hash of its parent's name and its own tokens, so it stands for every token up
+to its end. Each is one sealed file. A block enters the index before its file is written and leaves
+after its file is removed, so the cap holds wherever a process is killed.
+
+This is only a cache: whatever goes wrong on disk is a miss, or a block not stored.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from furca.core.errors import DamagedFileError, InvalidInputError, MemoryLimitError, StorageError
+from furca.store.atomic import private_dir, storage_errors, sweep
+from furca.store.block_index import BlockIndex, Entry, open_index, remove_index
+from furca.store.home import home
+from furca.store.sealed import read_sealed, sealed_size, write_sealed
+
+BLOCK_TOKENS = 256
+DEFAULT_MAX_BYTES = 10 * 1000**3
+
+_KIND = "cache block"
+_VERSION = 1
+_TOKEN_BYTES = 4
+_NAME_BYTES = 20
+_FILE_PATTERN = "[0-9a-f]" * (2 * _NAME_BYTES) + ".block"
+
+
+def cache_dir() -> Path:
+    return home() / "cache"
+
+
+@dataclass(frozen=True)
+class Block:
+    start: int
+    tokens: tuple[int, ...]
+    """All the tokens that `data` is the state of."""
+    matched: int
+    """How many of them, from the first, equal the request's."""
+    data: memoryview
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    folder: Path
+    entries: int
+    size_bytes: int
+    max_bytes: int
+
+
+@dataclass(frozen=True)
+class _Link:
+    """One block of a request's tokens."""
+
+    parent: bytes
+    name: bytes
+    start: int
+    tokens: bytes
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.tokens) // _TOKEN_BYTES
+
+    def shared_with(self, entry: Entry) -> int:
+        if entry.tokens.startswith(self.tokens):
+            return self.stop - self.start
+        pairs = enumerate(zip(self.tokens, entry.tokens, strict=False))
+        equal_bytes = next((at for at, (own, other) in pairs if own != other), len(entry.tokens))
+        return equal_bytes // _TOKEN_BYTES
+
+
+class BlockStore:
+    """Safe for any number of threads and processes. `key` names all that state depends on."""
+
+    def __init__(self, folder: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
+        self.folder = folder
+        self.max_bytes = max_bytes
+        self._has_removed_strays = False
+
+    def missing(self, key: str, tokens: Sequence[int]) -> list[tuple[int, int]]:
+        """The (start, stop) of each block that is not stored. The others are marked as used."""
+        chain = _chain(key, tokens)
+        present: dict[int, bytes] = {}
+        with suppress(StorageError), open_index(self.folder, write=False) as index:
+            for link in chain:
+                if entry := self._covering(index, link):
+                    present[link.start] = entry.name
+        self._mark_used(list(present.values()))
+        return [(link.start, link.stop) for link in chain if link.start not in present]
+
+    def write(
+        self, key: str, tokens: Sequence[int], start: int, stop: int, data: bytes | memoryview
+    ) -> None:
+        """Store `data`, the state of `tokens[start:stop]`, if there is room."""
+        if start % BLOCK_TOKENS or not 0 <= start < stop <= min(start + BLOCK_TOKENS, len(tokens)):
+            raise InvalidInputError(f"{start} to {stop} is not a block of {len(tokens)} tokens.")
+        data_bytes = memoryview(data).nbytes
+        # A short last block might fit, but it is of no use once the blocks before it do not.
+        if data_bytes * stop > self.max_bytes * (stop - start):
+            return
+        chain = _chain(key, tokens[:stop])
+        link = chain[-1]
+        header = _header(link, tokens[start:stop])
+        entry = Entry(link.name, link.tokens, sealed_size(_KIND, header, data_bytes))
+        with suppress(StorageError):
+            private_dir(self.folder)
+            if self._reserve(chain, entry):
+                try:
+                    path = self._path(link.name)
+                    write_sealed(path, _KIND, _VERSION, header, [data], durable=False)
+                finally:
+                    self._settle(link, entry)
+
+    def read(self, key: str, tokens: Sequence[int], start: int) -> Iterator[Block]:
+        """Consecutive blocks from the one that holds position `start`, as far as `tokens` match."""
+        chain = _chain(key, tokens)
+        first = start // BLOCK_TOKENS
+        used: list[bytes] = []
+        try:
+            for link in chain[first:]:
+                found = self._best_block(link, beyond=max(start, link.start))
+                if found is None:
+                    return
+                name, block = found
+                used.append(name)
+                yield block
+                if block.matched < BLOCK_TOKENS:
+                    return
+        finally:
+            # The blocks before them too, so that no head is ever staler than its tail.
+            if used:
+                self._mark_used([*(link.name for link in chain[:first]), *used])
+
+    def info(self) -> CacheInfo:
+        sizes = [size for path in self._files() if (size := _size_of(path)) is not None]
+        return CacheInfo(self.folder, len(sizes), sum(sizes), self.max_bytes)
+
+    def clear(self) -> int:
+        """Remove every block, and return the bytes that they took."""
+        freed_bytes = 0
+        remove_index(self.folder)
+        for path in self._files():
+            freed_bytes += _size_of(path) or 0
+            with storage_errors("remove", path):
+                path.unlink(missing_ok=True)
+        sweep(self.folder)
+        return freed_bytes
+
+    def _reserve(self, chain: list[_Link], entry: Entry) -> bool:
+        """Make room for the chain's last block and index it, unless it need not or cannot be."""
+        link, ancestors = chain[-1], {each.name for each in chain[:-1]}
+        with open_index(self.folder, write=True) as index:
+            if index.is_new or not self._has_removed_strays:
+                self._remove_strays(index)
+            if covering := self._covering(index, link):
+                index.mark_used([*ancestors, covering.name])
+                return False
+            self._remove(index, link.name)
+            victims = self._victims(index, link, entry.size_bytes, spared=ancestors)
+            if victims is None:
+                return False
+            for name in victims:
+                self._remove(index, name)
+            index.add(entry, link.parent, link.start)
+            index.mark_used([*ancestors, link.name])
+            return True
+
+    def _victims(
+        self, index: BlockIndex, link: _Link, size_bytes: int, spared: set[bytes]
+    ) -> set[bytes] | None:
+        excess_bytes = index.total_bytes() + size_bytes - self.max_bytes
+        victims: set[bytes] = set()
+        if excess_bytes <= 0:
+            return victims
+        for entries in (index.proper_prefixes(link.parent, link.tokens), index.stalest_first()):
+            for entry in entries:
+                if entry.name not in spared and entry.name not in victims:
+                    victims.add(entry.name)
+                    excess_bytes -= entry.size_bytes
+                    if excess_bytes <= 0:
+                        return victims
+        return None
+
+    def _settle(self, link: _Link, entry: Entry) -> None:
+        with open_index(self.folder, write=True) as index:
+            # Another process may have evicted the block while it was being written.
+            if not (index.holds(link.name) and self._is_on_disk(entry)):
+                self._remove(index, link.name)
+                return
+            for superseded in index.proper_prefixes(link.parent, link.tokens):
+                self._remove(index, superseded.name)
+
+    def _best_block(self, link: _Link, beyond: int) -> tuple[bytes, Block] | None:
+        entries: list[Entry] = []
+        with suppress(StorageError), open_index(self.folder, write=False) as index:
+            entries = index.nearest(link.parent, link.tokens)
+        ranked = [(link.shared_with(entry), entry) for entry in entries]
+        for matched, entry in sorted(ranked, key=lambda pair: (-pair[0], pair[1].size_bytes)):
+            if link.start + matched > beyond and (block := self._load(link, entry, matched)):
+                return entry.name, block
+        return None
+
+    def _load(self, link: _Link, entry: Entry, matched: int) -> Block | None:
+        try:
+            sealed = read_sealed(self._path(entry.name), _KIND)
+        except DamagedFileError:
+            pass
+        except (StorageError, MemoryLimitError):
+            # Its writer may still be at work. If not, the entry ages out like any other.
+            return None
+        else:
+            tokens = struct.unpack_from(f">{len(entry.tokens) // _TOKEN_BYTES}I", entry.tokens)
+            if sealed.version == _VERSION and sealed.header == _header(link, tokens):
+                return Block(link.start, tokens, matched, sealed.payload)
+        # The file goes even if the index cannot be changed now.
+        with suppress(OSError):
+            self._path(entry.name).unlink()
+        with suppress(StorageError), open_index(self.folder, write=True) as index:
+            self._remove(index, entry.name)
+        return None
+
+    def _covering(self, index: BlockIndex, link: _Link) -> Entry | None:
+        for entry in index.nearest(link.parent, link.tokens):
+            if entry.tokens.startswith(link.tokens) and self._is_on_disk(entry):
+                return entry
+        return None
+
+    def _mark_used(self, names: list[bytes]) -> None:
+        if names:
+            with suppress(StorageError), open_index(self.folder, write=True) as index:
+                index.mark_used(names)
+
+    def _remove(self, index: BlockIndex, name: bytes) -> None:
+        self._path(name).unlink(missing_ok=True)
+        index.remove(name)
+
+    def _remove_strays(self, index: BlockIndex) -> None:
+        """Files that the index has lost would take up room for ever."""
+        known = {self._path(name) for name in index.names() if name}
+        for path in set(self._files()) - known:
+            with suppress(OSError):
+                path.unlink()
+        self._has_removed_strays = True
+
+    def _is_on_disk(self, entry: Entry) -> bool:
+        return _size_of(self._path(entry.name)) == entry.size_bytes
+
+    def _files(self) -> list[Path]:
+        with storage_errors("read", self.folder):
+            return list(self.folder.glob(_FILE_PATTERN))
+
+    def _path(self, name: bytes) -> Path:
+        return self.folder / f"{name[:_NAME_BYTES].hex()}.block"
+
+
+def _chain(key: str, tokens: Sequence[int]) -> list[_Link]:
+    links = []
+    parent = _hash(b"key", key.encode(errors="surrogatepass"))
+    for start in range(0, len(tokens), BLOCK_TOKENS):
+        block = tokens[start : start + BLOCK_TOKENS]
+        encoded = struct.pack(f">{len(block)}I", *block)
+        links.append(_Link(parent, _hash(b"block", parent + encoded), start, encoded))
+        parent = links[-1].name
+    return links
+
+
+def _hash(role: bytes, data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=_NAME_BYTES, person=role).digest()
+
+
+def _header(link: _Link, tokens: Sequence[int]) -> dict[str, Any]:
+    return {"parent": link.parent.hex(), "start": link.start, "tokens": list(map(int, tokens))}
+
+
+def _size_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return None

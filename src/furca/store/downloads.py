@@ -1,0 +1,259 @@
+"""Furca's own copies of Hugging Face models.
+
+downloads/<owner>--<model>/<commit>/        the files, each verified before it gets its name
+downloads/<owner>--<model>/complete.json    the commit and its files' sizes, written last
+downloads/<owner>--<model>.lock             held by the one process that may change them
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from furca.core.errors import FurcaError, ModelFileError, UnsupportedError
+from furca.core.progress import Progress
+from furca.store import hub, model_files, shared_cache
+from furca.store.atomic import atomic_write, private_dir, require_space, storage_errors
+from furca.store.home import home
+from furca.store.text_files import read_json
+
+_RECORD = "complete.json"
+_RETRY_DELAYS_SECONDS = (0.5, 2.0, 5.0)
+_LOCK_POLL_SECONDS = 0.2
+_REPORT_BYTES = 2**18
+
+
+def download_dir(name: str) -> Path:
+    # A Hugging Face name cannot contain "--", so no two names share a folder.
+    return home() / "downloads" / name.replace("/", "--")
+
+
+def names() -> list[str]:
+    """Every model with something downloaded, complete or not."""
+    with suppress(OSError):
+        folders = (home() / "downloads").iterdir()
+        return [folder.name.replace("--", "/") for folder in folders if folder.is_dir()]
+    return []
+
+
+def complete_download(name: str) -> Path | None:
+    with suppress(OSError, ModelFileError):
+        match read_json(download_dir(name) / _RECORD):
+            case {"commit": str(commit), "files": dict(sizes)}:
+                folder = download_dir(name) / commit
+                if all(_size_of(folder / file) == size for file, size in sizes.items()):
+                    return folder
+    return None
+
+
+def download(
+    name: str,
+    current: Path | None,
+    progress: Progress | None,
+    check: Callable[[Path], None] | None,
+) -> Path:
+    """The folder of the latest revision: `current` if it holds the same files, else a new one."""
+    revision = hub.latest_revision(name)
+    _refuse_other_layouts(revision)
+    transfer = _Transfer(revision, progress)
+    if current is not None and transfer.is_satisfied_by(current):
+        return current
+    before = complete_download(name)
+    with locked(name, while_waiting=transfer.report_another_process):
+        if before != transfer.folder == complete_download(name):
+            return transfer.folder
+        transfer.run(check)
+    return transfer.folder
+
+
+@contextmanager
+def locked(name: str, while_waiting: Callable[[], None]) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    folder = download_dir(name)
+    path = private_dir(folder.parent) / f"{folder.name}.lock"
+    lock = FileLock(path, mode=0o600)
+    while not lock.is_locked:
+        with storage_errors("lock", path), suppress(Timeout):
+            lock.acquire(timeout=_LOCK_POLL_SECONDS)
+        if not lock.is_locked:
+            while_waiting()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Transfer:
+    """Brings one revision's files into its folder, keeping whatever earlier attempts fetched."""
+
+    def __init__(self, revision: hub.Revision, progress: Progress | None) -> None:
+        self.folder = download_dir(revision.model) / revision.commit
+        self._revision = revision
+        self._progress = progress or (lambda *_: None)
+        self._small = [revision.files[name] for name in model_files.small_files(revision.files)]
+
+    def run(self, check: Callable[[Path], None] | None) -> None:
+        private_dir(self.folder)
+        for file in self._small:
+            if not self._reuse(file):
+                self._fetch(file, lambda _: None)
+        try:
+            if check:
+                check(self.folder)
+            weights = self._weights(self.folder)
+        except FurcaError:
+            self._discard_if_weightless()
+            raise
+        self._fetch_weights(weights)
+        self._publish(self._small + weights)
+
+    def is_satisfied_by(self, folder: Path) -> bool:
+        def holds(files: list[hub.RemoteFile]) -> bool:
+            return all(_matches(folder / file.name, file) for file in files)
+
+        return holds(self._small) and holds(self._weights(folder))
+
+    def report_another_process(self) -> None:
+        with suppress(ModelFileError):
+            weights = self._weights(self.folder)
+            done_bytes = sum(
+                max(_size_of(self.folder / file.name), _size_of(self._partial(file)))
+                for file in weights
+            )
+            total_bytes = sum(file.size_bytes for file in weights)
+            self._progress("Downloading", min(done_bytes, total_bytes), total_bytes)
+
+    def _weights(self, folder: Path) -> list[hub.RemoteFile]:
+        files = self._revision.files
+        wanted = model_files.weight_files(files, folder)
+        if absent := [name for name in wanted if name not in files]:
+            raise ModelFileError(
+                f"{self._revision.model} lacks {absent[0]}, which its index names. "
+                "Tell its publisher, or use another model."
+            )
+        return [files[name] for name in wanted]
+
+    def _fetch_weights(self, weights: list[hub.RemoteFile]) -> None:
+        owed = [file for file in weights if not self._reuse(file)]
+        needed_bytes = sum(file.size_bytes - _size_of(self._partial(file)) for file in owed)
+        require_space(self.folder, needed_bytes, f"Downloading {self._revision.model}")
+        total_bytes = sum(file.size_bytes for file in weights)
+        done_bytes = total_bytes - sum(file.size_bytes for file in owed)
+
+        def report(file_bytes: int) -> None:
+            self._progress("Downloading", done_bytes + file_bytes, total_bytes)
+
+        for file in owed:
+            self._fetch(file, report)
+            report(file.size_bytes)
+            done_bytes += file.size_bytes
+
+    def _reuse(self, file: hub.RemoteFile) -> bool:
+        """Take the file from this or an earlier revision, or the shared cache, if it is there."""
+        target = self.folder / file.name
+        if _matches(target, file):
+            return True
+        private_dir(target.parent)
+        shared = shared_cache.snapshot(self._revision.model)
+        for donor in [*self._other_revisions(), *([shared] if shared else [])]:
+            if _matches(donor / file.name, file):
+                with suppress(OSError):
+                    target.unlink(missing_ok=True)
+                    target.hardlink_to((donor / file.name).resolve())
+                    return True
+        return False
+
+    def _fetch(self, file: hub.RemoteFile, report: Callable[[int], None]) -> None:
+        partial, target = self._partial(file), self.folder / file.name
+        with storage_errors("write", target):
+            self._fill(partial, file, report)
+            if not _matches(partial, file):
+                partial.unlink()
+                raise ModelFileError(
+                    f"{file.name} of {self._revision.model} arrived damaged: "
+                    "its checksum does not match. Try again."
+                )
+            partial.replace(target)
+
+    def _fill(self, partial: Path, file: hub.RemoteFile, report: Callable[[int], None]) -> None:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        with os.fdopen(descriptor, "ab") as stream:
+            failures = 0
+            while (offset := stream.tell()) < file.size_bytes:
+                report(offset)
+                try:
+                    with closing(hub.stream_file(self._revision, file, offset)) as chunks:
+                        for chunk in chunks:
+                            stream.write(chunk)
+                            if stream.tell() > file.size_bytes:
+                                break
+                            if stream.tell() % _REPORT_BYTES < len(chunk):
+                                report(stream.tell())
+                    break
+                except hub.TransferError:
+                    # Only attempts that bring nothing count, so a poor line gets there in the end.
+                    if stream.tell() > offset:
+                        failures = 0
+                    elif failures < len(_RETRY_DELAYS_SECONDS):
+                        time.sleep(_RETRY_DELAYS_SECONDS[failures])
+                        failures += 1
+                    else:
+                        raise
+            stream.flush()
+            os.fsync(descriptor)
+
+    def _publish(self, files: list[hub.RemoteFile]) -> None:
+        sizes = {file.name: file.size_bytes for file in files}
+        with atomic_write(self.folder.parent / _RECORD) as stream:
+            stream.write(json.dumps({"commit": self._revision.commit, "files": sizes}).encode())
+        for folder in self._other_revisions():
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _discard_if_weightless(self) -> None:
+        if not any(self.folder.glob("*.safetensors")) and not any(self.folder.glob("*.partial")):
+            shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):
+                self.folder.parent.rmdir()
+
+    def _other_revisions(self) -> list[Path]:
+        return [path for path in self.folder.parent.glob("*/") if path != self.folder]
+
+    def _partial(self, file: hub.RemoteFile) -> Path:
+        return self.folder / f"{file.name}.partial"
+
+
+def _refuse_other_layouts(revision: hub.Revision) -> None:
+    files = revision.files
+    if model_files.WEIGHTS not in files and model_files.INDEX not in files:
+        raise UnsupportedError(f"{revision.model} {model_files.why_no_weights(files)}")
+    for needed in (model_files.CONFIG, model_files.TOKENIZER):
+        if needed not in files:
+            raise UnsupportedError(
+                f"{revision.model} has no {needed}. Use a language model that has one."
+            )
+
+
+def _matches(path: Path, file: hub.RemoteFile) -> bool:
+    if _size_of(path) != file.size_bytes:
+        return False
+    digest = hashlib.new("sha1" if len(file.checksum) == 40 else "sha256", usedforsecurity=False)
+    if not file.is_lfs:
+        digest.update(b"blob %d\0" % file.size_bytes)
+    try:
+        with path.open("rb") as stream:
+            found = hashlib.file_digest(stream, lambda: digest).hexdigest()
+    except OSError:
+        return False
+    return found == file.checksum
+
+
+def _size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
