@@ -1,0 +1,92 @@
+"""The forms in which templates want messages, calls and tools to be handed over."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from furca.core.conversation import arguments_text
+from furca.core.messages import Message, Tool, ToolCall
+
+IdStyle: TypeAlias = Literal["any", "nine_characters", "name_and_index"]
+ToolForm: TypeAlias = Callable[[Tool], dict[str, Any]]
+
+_SIMPLE_TYPES = ("string", "integer", "number", "boolean")
+
+
+@dataclass(frozen=True)
+class Form:
+    content_as_parts: bool = False
+    null_content_with_calls: bool = False
+    arguments_as_text: bool = False
+    ids: IdStyle = "any"
+
+    def write(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        """Messages as a template reads them. Ids must be unique."""
+        calls = [call for message in messages for call in message.tool_calls]
+        ids = {call.id: self._id(call.id, call.name, at) for at, call in enumerate(calls)}
+        return [self._message(message, ids) for message in messages]
+
+    def _message(self, message: Message, ids: dict[str, str]) -> dict[str, Any]:
+        result: dict[str, Any] = {"role": message.role, "content": message.content}
+        if self.content_as_parts:
+            result["content"] = [{"type": "text", "text": message.content}]
+        if message.reasoning:
+            result["reasoning_content"] = result["thinking"] = message.reasoning
+        if message.tool_calls:
+            result["tool_calls"] = [self._call(call, ids[call.id]) for call in message.tool_calls]
+            if self.null_content_with_calls and not message.content:
+                result["content"] = None
+        if message.name is not None:
+            result["name"] = message.name
+        if (answered := message.tool_call_id) is not None:
+            result["tool_call_id"] = ids.get(answered) or self._id(answered, message.name or "", 0)
+        return result
+
+    def _call(self, call: ToolCall, call_id: str) -> dict[str, Any]:
+        arguments = arguments_text(call) if self.arguments_as_text else call.arguments
+        function = {"name": call.name, "arguments": arguments}
+        return {"id": call_id, "type": "function", "function": function}
+
+    def _id(self, given: str, name: str, index: int) -> str:
+        if self.ids == "name_and_index":
+            return f"functions.{name}:{index}"
+        if self.ids == "any" or (len(given) == 9 and given.isascii() and given.isalnum()):
+            return given
+        return hashlib.sha256(given.encode()).hexdigest()[:9]
+
+
+def _as_given(tool: Tool) -> dict[str, Any]:
+    fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": {key: fields[key] for key in fields if fields[key]}}
+
+
+def _with_every_field(tool: Tool) -> dict[str, Any]:
+    schema = {"type": "object", "properties": {}, **tool.parameters}
+    fields = {"name": tool.name, "description": tool.description, "parameters": schema}
+    return {"type": "function", "function": fields}
+
+
+def _with_schema_as_text(tool: Tool) -> dict[str, Any]:
+    """For templates that rewrite schemas in a language of their own and know only simple ones."""
+    properties, required = tool.parameters.get("properties"), tool.parameters.get("required")
+    schema = {
+        "properties": {
+            name: {"type": _simple_type(inner), "description": ""}
+            for name, inner in (properties if isinstance(properties, dict) else {}).items()
+        },
+        "required": [*map(str, required)] if isinstance(required, list) else [],
+    }
+    exact = json.dumps(tool.parameters, ensure_ascii=False)
+    description = f"{tool.description} The JSON Schema of its arguments: {exact}".lstrip()
+    return _with_every_field(Tool(tool.name, description, schema))
+
+
+def _simple_type(schema: object) -> str:
+    kind = schema.get("type") if isinstance(schema, dict) else None
+    return str(kind) if kind in _SIMPLE_TYPES else "object"
+
+
+TOOL_FORMS: tuple[ToolForm, ...] = (_as_given, _with_every_field, _with_schema_as_text)
+"""From the most faithful to the most widely accepted."""

@@ -1,0 +1,221 @@
+"""Turns a conversation into the tokens that a model reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+
+from furca.core.errors import ContextOverflowError, InvalidInputError, UnsupportedError
+from furca.core.messages import Message, Tool, ToolCall
+from furca.turns import history, tool_prompt
+from furca.turns.abilities import Abilities
+from furca.turns.effort import EFFORTS, Effort, effort_settings
+from furca.turns.forms import ToolForm
+from furca.turns.seals import Sealer, unseal
+from furca.turns.template import ChatTemplate, TemplateRefusedError
+from furca.turns.tokenizer import Tokenizer
+from furca.turns.tracers import Tracers, after_last_tracer
+
+# Marks the end of an open message. Its space shows whether the template trims the message.
+_CUT = "8153026479940217365 "
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    text: str
+    tail: str
+    """The end of `text` that follows the last message, with that message if it was left open.
+
+    Only the template and the assistant wrote it, so this is where to look for open reasoning.
+    """
+
+
+class PromptBuilder:
+    """Renders conversations with a model's template, or its named templates. Thread-safe.
+
+    Whatever the template lacks is made up for: no message, tool, call or result is left out.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, template: str | Mapping[str, str] | None) -> None:
+        self._tokenizer = tokenizer
+        named = {"default": template} if isinstance(template, str) else dict(template or {})
+        self._chat_source = named.get("default", next(iter(named.values()), None))
+        self.source = named.get("tool_use", self._chat_source)
+        """The template used when there are tools."""
+
+    @property
+    def supports_tools(self) -> bool:
+        """Whether the template lists tools. If not, the model is asked for hermes calls."""
+        return self.source is not None and self._with_tools.lists_tools
+
+    def build(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[Tool] = (),
+        effort: Effort | None = None,
+        continue_last: bool = False,
+        max_tokens: int | None = None,
+    ) -> Prompt:
+        """Build the prompt for the assistant's next reply, or the rest of its last one.
+
+        `max_tokens` only spares the work on a prompt that is far too long. The caller still has to
+        check the length of one that is returned.
+        """
+        _check(messages, effort, continue_last)
+        abilities = self._with_tools if tools else self._without_tools
+        template = abilities.template
+        if max_tokens is not None:
+            # A template may trim any message, and drop the reasoning in the assistant's.
+            certain = (item.content.strip() for item in messages if item.role != "assistant")
+            self._refuse_if_longer("".join(certain), max_tokens)
+        request = _Request(
+            abilities,
+            [_seal_message(message, template) for message in messages],
+            [_seal_tool(tool, template.outside_text) for tool in tools],
+            effort_settings(template, effort),
+            continue_last,
+        )
+        sealed, tail = request.render()
+        text = unseal(sealed)
+        if max_tokens is not None:
+            self._refuse_if_longer(text, max_tokens)
+        return Prompt(self._tokenizer.encode_sealed(sealed), text, unseal(tail))
+
+    def _refuse_if_longer(self, text: str, max_tokens: int) -> None:
+        if (fewest := self._tokenizer.fewest_tokens(text)) > max_tokens:
+            raise ContextOverflowError(fewest, max_tokens, at_least=True)
+
+    @cached_property
+    def _without_tools(self) -> Abilities:
+        return Abilities(self._compile(self._chat_source), with_tools=False)
+
+    @cached_property
+    def _with_tools(self) -> Abilities:
+        same = self.source == self._chat_source
+        template = self._without_tools.template if same else self._compile(self.source)
+        return Abilities(template, with_tools=True)
+
+    def _compile(self, source: str | None) -> ChatTemplate:
+        if not source:
+            raise UnsupportedError(
+                "This model has no chat template, so it cannot take messages. "
+                "Give it plain text as furca.Raw(text), or choose an instruct model."
+            )
+        return ChatTemplate(source, self._tokenizer)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """One conversation, already sealed, on its way through a template."""
+
+    abilities: Abilities
+    messages: Sequence[Message]
+    tools: Sequence[Tool]
+    settings: Mapping[str, object]
+    continue_last: bool
+
+    def render(self) -> tuple[str, str]:
+        """The prompt's text and its tail."""
+        try:
+            return self._render_in_full(plainest=False)
+        except TemplateRefusedError:
+            # Probes cannot foresee every rule, but all templates take users and assistants in turn.
+            return self._render_in_full(plainest=True)
+
+    def _render_in_full(self, *, plainest: bool) -> tuple[str, str]:
+        tracers = Tracers()
+        closed = len(self.messages) - self.continue_last
+        messages = [*tracers.in_messages(self.messages[:closed]), *self.messages[closed:]]
+        traced = self._render(messages, tracers.in_tools(self.tools), plainest)
+        if (place := tracers.missing(traced)) is not None:
+            raise TemplateRefusedError(
+                f"The model's chat template leaves out {place}. "
+                "Remove it, or prompt the model with furca.Raw."
+            )
+        text = self._render(self.messages, self.tools, plainest)
+        return text, _common_ending(text, after_last_tracer(traced))
+
+    def _render(self, messages: Sequence[Message], tools: Sequence[Tool], plainest: bool) -> str:
+        abilities = self.abilities
+        if self.continue_last:
+            messages = [*messages[:-1], replace(messages[-1], content=messages[-1].content + _CUT)]
+        has_calls = any(message.tool_calls or message.role == "tool" for message in messages)
+        builtin = bool(tools or has_calls) and not abilities.lists_tools
+        adapted = history.adapt(
+            messages,
+            (lambda _: False) if plainest else abilities.accepts,
+            builtin_tools=builtin,
+            instructions=tool_prompt.describe_tools(tools) if builtin and tools else "",
+        )
+        form = abilities.call_form if has_calls and not builtin else abilities.text_form
+        text = abilities.template.render(
+            form.write(adapted),
+            tools=[] if builtin else [self._tool_form(tool) for tool in tools],
+            add_generation_prompt=not self.continue_last,
+            settings=self.settings,
+        )
+        return _left_open(text) if self.continue_last else text
+
+    @cached_property
+    def _tool_form(self) -> ToolForm:
+        form = self.abilities.tool_form(self.tools)
+        if form is None:
+            raise UnsupportedError(
+                "The model's chat template cannot show these tools. Simplify their schemas."
+            )
+        return form
+
+
+def _check(messages: Sequence[Message], effort: Effort | None, continue_last: bool) -> None:
+    if not messages:
+        raise InvalidInputError("messages is empty. Give at least one message.")
+    if effort is not None and effort not in EFFORTS:
+        raise InvalidInputError(f"effort must be off, low, medium or high, not {effort!r:.40}.")
+    if continue_last and (messages[-1].role != "assistant" or messages[-1].tool_calls):
+        raise InvalidInputError(
+            "Only an assistant message with no tool calls can be continued. End with one."
+        )
+
+
+def _left_open(text: str) -> str:
+    before, cut, after = text.rpartition(_CUT.strip())
+    if not cut:
+        raise TemplateRefusedError(
+            "The model's chat template leaves out the message to continue. Use furca.Raw instead."
+        )
+    return before if after.startswith(" ") else before.rstrip()
+
+
+def _common_ending(first: str, second: str) -> str:
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    length = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return first[len(first) - length :]
+
+
+def _seal_message(message: Message, template: ChatTemplate) -> Message:
+    outside = template.outside_text
+    sealer = template.model_text if message.role == "assistant" else outside
+    return Message(
+        message.role,
+        sealer.seal(message.content),
+        sealer.seal(message.reasoning),
+        tuple(_seal_call(call, outside) for call in message.tool_calls),
+        message.tool_call_id and outside.seal(message.tool_call_id),
+        message.name and outside.seal(message.name),
+    )
+
+
+def _seal_call(call: ToolCall, sealer: Sealer) -> ToolCall:
+    """Arguments are data, often copied from a result, so markup in them is never the model's."""
+    call_id, name = sealer.seal(call.id), sealer.seal(call.name)
+    if call.broken_arguments is not None:
+        return ToolCall.broken(call_id, name, sealer.seal(call.broken_arguments))
+    return ToolCall(call_id, name, sealer.seal_json(call.arguments))
+
+
+def _seal_tool(tool: Tool, sealer: Sealer) -> Tool:
+    return Tool(
+        sealer.seal(tool.name), sealer.seal(tool.description), sealer.seal_json(tool.parameters)
+    )

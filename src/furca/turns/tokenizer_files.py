@@ -1,0 +1,128 @@
+"""Reads a tokenizer's definition and configuration as transformers' AutoTokenizer does."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken, decoders, pre_tokenizers
+
+SPACE_SIGN = "▁"
+
+_NAMED_TOKENS = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+_END_OF_TEXT = "<|endoftext|>"
+_DEFAULT_TOKENS = {
+    "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+    "GPT2Tokenizer": dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT),
+    "Qwen2Tokenizer": dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END_OF_TEXT),
+}
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "special")
+# For these, transformers disregards the class that the configuration names.
+_FAMILY_OF_MODEL_TYPE = {"mistral": "TokenizersBackend", "qwen2": "Qwen2Tokenizer"}
+
+
+def load(definition: str, config: Mapping[str, Any]) -> tuple[Any, dict[str, str]]:
+    """Return the `tokenizers.Tokenizer`, and its named tokens such as `eos_token`."""
+    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    added = tokenizer.get_added_tokens_decoder().values()
+    if any(token.normalized and _is_markup(token) for token in added):
+        tokenizer = tokenizers.Tokenizer.from_str(_with_literal_markup(definition))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    family = str(config.get("tokenizer_class")).removesuffix("Fast")
+    family = _FAMILY_OF_MODEL_TYPE.get(str(config.get("model_type")), family)
+    _follow_family(tokenizer, family, config)
+    defaults = _DEFAULT_TOKENS.get(family, {}).items()
+    known = {name: text for name, text in defaults if tokenizer.token_to_id(text) is not None}
+    named = _named_tokens({**known, **config})
+    _add_missing_tokens(tokenizer, config, named)
+    return tokenizer, named
+
+
+def markup_spellings(tokenizer: Any) -> frozenset[str]:
+    added = tokenizer.get_added_tokens_decoder().values()
+    return frozenset(token.content for token in added if _is_markup(token))
+
+
+def steps(stage: Any) -> list[dict[str, Any]]:
+    """The steps of a normalizer, pre-tokenizer or decoder, in the form of the definition."""
+    return [] if stage is None else list(_flatten(json.loads(stage.__getstate__())))
+
+
+def is_byte_level(tokenizer: Any) -> bool:
+    both = steps(tokenizer.pre_tokenizer) + steps(tokenizer.decoder)
+    return any(step["type"] == "ByteLevel" for step in both)
+
+
+def _flatten(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if step["type"] != "Sequence":
+        yield step
+        return
+    for key in ("normalizers", "pretokenizers", "decoders"):
+        for inner in step.get(key, ()):
+            yield from _flatten(inner)
+
+
+def _is_markup(token: Any) -> bool:
+    # Qwen's <tool_call> and DeepSeek's role markers are not flagged as special.
+    return bool(token.special) or (token.content[:1], token.content[-1:]) in (
+        ("<", ">"),
+        ("[", "]"),
+    )
+
+
+def _with_literal_markup(definition: str) -> str:
+    """Have markup matched before text is normalised, which removes seals and folds look-alikes."""
+    parsed = json.loads(definition)
+    for token in parsed["added_tokens"]:
+        if _is_markup(AddedToken(token["content"], special=token["special"])):
+            token["normalized"] = False
+    return json.dumps(parsed)
+
+
+def _follow_family(tokenizer: Any, family: str, config: Mapping[str, Any]) -> None:
+    """transformers replaces the definition's way of splitting text with that of these classes."""
+    prefix_space = config.get("add_prefix_space")
+    if family == "GPT2Tokenizer" and is_byte_level(tokenizer):
+        tokenizer.normalizer = None
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(prefix_space))
+    elif family == "LlamaTokenizer" and not is_byte_level(tokenizer):
+        scheme = "never" if prefix_space is False else "always" if config.get("legacy") else "first"
+        tokenizer.normalizer = None
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE_SIGN, scheme, split=False)
+        tokenizer.decoder = decoders.Sequence(
+            [decoders.ByteFallback(), decoders.Metaspace(SPACE_SIGN, scheme)]
+        )
+
+
+def _named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
+    named = {f"{name}_token": config.get(f"{name}_token") for name in _NAMED_TOKENS}
+    if isinstance(extra := config.get("extra_special_tokens"), Mapping):
+        named.update(extra)
+    return {name: _spelling(token) for name, token in named.items() if token}
+
+
+def _add_missing_tokens(tokenizer: Any, config: Mapping[str, Any], named: dict[str, str]) -> None:
+    described = config.get("added_tokens_decoder") or {}
+    wanted = [described[key] for key in sorted(described, key=int)]
+    special = [*named.values()]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        if isinstance(listed := config.get(key), list):
+            special += map(_spelling, listed)
+    wanted += [{"content": text, "special": True} for text in special]
+    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    missing = []
+    for token in wanted:
+        if token["content"] not in present:
+            present.add(token["content"])
+            flags = {flag: bool(token.get(flag)) for flag in _TOKEN_FLAGS}
+            missing.append(AddedToken(token["content"], normalized=False, **flags))
+    if missing:
+        tokenizer.add_tokens(missing)
+
+
+def _spelling(token: Any) -> str:
+    spelling = token["content"] if isinstance(token, Mapping) else token
+    if not isinstance(spelling, str):
+        raise TypeError(f"a special token is {spelling!r:.40}, not a string")
+    return spelling

@@ -1,0 +1,116 @@
+import json
+
+import pytest
+import tokenizers
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from furca.core.errors import InvalidInputError, ModelFileError
+from furca.turns.seals import SEAL
+from furca.turns.tokenizer import Tokenizer, byte_tokenizer
+from tests.turns.vocabularies import CONTROL, MARKUP, STYLES, pair, seeded
+
+PIECES = [*CONTROL, *MARKUP, " ", "  ", "\n\n", "1", "the", "<|im_", "end|>", ">", "e\u0301", "😀"]
+texts = st.lists(
+    st.sampled_from([*PIECES, SEAL, SEAL[:9], SEAL[9:]]) | st.text(max_size=3), max_size=8
+).map("".join)
+every_style = pytest.mark.parametrize("style", STYLES)
+
+
+@every_style
+@seeded
+@given(text=texts, add_special=st.booleans())
+@example(text="a:\n\n1. b   2", add_special=False)
+@example(text=SEAL + "a", add_special=False)
+def test_tokens_and_text_match_transformers(style, text, add_special):
+    both = pair(style)
+    tokens = both.ours.encode(text, add_special=add_special)
+    assert tokens == both.theirs.encode(text, add_special_tokens=add_special)
+    if style != "smollm2":  # Its vocabulary lacks some bytes, and leaves broken characters.
+        assert both.ours.decode(tokens) == both.theirs.decode(tokens)
+
+
+@every_style
+@seeded
+@given(text=texts)
+@example(text="> the")
+def test_plain_text_is_tokenised_as_if_markup_did_not_exist(style, text):
+    both = pair(style)
+    assert both.ours.encode_plain(text) == both.without_markup.encode(text).ids
+
+
+@every_style
+def test_the_vocabulary_matches_transformers(style):
+    ours, theirs = pair(style).ours, pair(style).theirs
+    assert ours.size == len(theirs)
+    assert ours.special_tokens == theirs.special_tokens_map
+    assert ours.token_id("<|im_end|>") == theirs.convert_tokens_to_ids("<|im_end|>")
+    assert ours.token_id("no such token") is None
+    flagged = {token for token, entry in theirs.added_tokens_decoder.items() if entry.special}
+    assert set(filter(ours.is_control, range(ours.size))) == flagged
+    assert [ours.token_bytes(token) for token in (-1, ours.size, 2**70)] == [b""] * 3
+
+
+def test_merges_cannot_rebuild_a_control_token_from_plain_text():
+    vocabulary = {"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("<", "s"), ("<s", ">")]))
+    tokenizer = Tokenizer(inner.to_str(), {"bos_token": "<s>"})
+    assert tokenizer.encode("<s>") == [4]
+    assert tokenizer.encode_plain("<s>s") == [0, 1, 2, 1]
+
+
+def test_tokens_that_only_the_configuration_lists_are_added():
+    config = {"added_tokens_decoder": {"258": {"content": "<a>", "special": True}}}
+    tokenizer = Tokenizer(byte_tokenizer().definition, config)
+    assert tokenizer.encode("<a>") == [258]
+    assert tokenizer.is_control(258)
+
+
+def test_truncation_and_padding_in_the_file_are_ignored():
+    inner = tokenizers.Tokenizer.from_str(byte_tokenizer().definition)
+    inner.enable_truncation(2)
+    inner.enable_padding(length=9)
+    assert Tokenizer(inner.to_str()).encode("abc") == [97, 98, 99]
+
+
+def test_the_byte_tokenizer_spells_bytes_and_its_control_tokens():
+    tokenizer = byte_tokenizer(["<|call|>", "<|im_end|>"])
+    assert tokenizer.size == 259
+    assert tokenizer.encode("é\0<|im_end|><|call|>") == [*"é\0".encode(), 257, 258]
+    assert b"".join(map(tokenizer.token_bytes, range(256))) == bytes(range(256))
+    assert tokenizer.special_tokens == {"eos_token": "<|im_end|>"}
+
+
+@pytest.mark.parametrize("style", ["smollm2", "mistral", "qwen3"])
+@pytest.mark.parametrize("unit", [" ", "-", "\x04", "e\u0301", "<|endoftext|>"])
+def test_the_lower_bound_is_safe(style, unit):
+    tokenizer, text = pair(style).ours, unit * (100_100 // len(unit))
+    assert tokenizer.fewest_tokens(text) <= len(tokenizer.encode(text))
+
+
+@every_style
+def test_the_lower_bound_exposes_a_huge_text(style):
+    assert pair(style).ours.fewest_tokens("word " * 2_000_000) > 32_768
+
+
+def test_white_space_that_a_token_swallows_is_not_counted():
+    definition = json.loads(byte_tokenizer().definition)
+    definition["added_tokens"][0]["rstrip"] = True
+    tokenizer, text = Tokenizer(json.dumps(definition)), "<|im_start|>" + " " * 200_000
+    assert tokenizer.fewest_tokens(text) <= len(tokenizer.encode(text)) == 1
+
+
+@pytest.mark.parametrize("definition", ["", "{}", "[1]", byte_tokenizer().definition[:-9]], ids=len)
+def test_a_bad_definition_is_a_model_error(definition):
+    with pytest.raises(ModelFileError, match="tokenizer"):
+        Tokenizer(definition)
+
+
+def test_a_bad_configuration_is_a_model_error():
+    with pytest.raises(ModelFileError, match="special token"):
+        Tokenizer(byte_tokenizer().definition, {"eos_token": 7})
+
+
+def test_a_lone_surrogate_is_refused():
+    with pytest.raises(InvalidInputError, match="surrogate"):
+        byte_tokenizer().encode("a\udc80")
