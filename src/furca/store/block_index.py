@@ -46,10 +46,12 @@ class Entry:
 class BlockIndex:
     """One transaction."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, *, write: bool) -> None:
         self._sql = connection.execute
         self.is_new: bool = self._sql("PRAGMA user_version").fetchone()[0] == 0
         if self.is_new:
+            if not write:
+                raise StorageError("The index is empty.")
             for statement in (*_SCHEMA, "PRAGMA user_version = 1"):
                 self._sql(statement)
 
@@ -114,7 +116,7 @@ def open_index(folder: Path, *, write: bool) -> Iterator[BlockIndex]:
             # The journal still undoes a killed process's changes. Only a power cut can do harm.
             connection.execute("PRAGMA synchronous = OFF")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield BlockIndex(connection)
+            yield BlockIndex(connection, write=write)
             connection.execute("COMMIT")
     # SQLite's message about a damaged schema quotes it, and so may not be UTF-8.
     except (OSError, sqlite3.Error, UnicodeDecodeError) as error:

@@ -99,10 +99,10 @@ class _Transfer:
 
     def run(self, check: Callable[[Path], None] | None) -> None:
         private_dir(self.folder)
-        for file in self._small:
-            if not self._reuse(file):
-                self._fetch(file, lambda _: None)
         try:
+            for file in self._small:
+                if not self._reuse(file):
+                    self._fetch(file, lambda _: None)
             if check:
                 check(self.folder)
             weights = self._weights(self.folder)
@@ -215,7 +215,7 @@ class _Transfer:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _discard_if_weightless(self) -> None:
-        if not any(self.folder.glob("*.safetensors")) and not any(self.folder.glob("*.partial")):
+        if not any(path.name != model_files.INDEX for path in self.folder.glob("*.safetensors*")):
             shutil.rmtree(self.folder, ignore_errors=True)
             with suppress(OSError):
                 self.folder.parent.rmdir()
