@@ -91,7 +91,7 @@ def test_a_template_that_does_not_compile_is_a_model_error(source):
     ],
 )
 def test_a_runaway_template_is_stopped(source, monkeypatch):
-    monkeypatch.setattr(sandbox, "MAX_CPU_SECONDS", 0.2)
+    monkeypatch.setattr(sandbox, "BASE_CPU_SECONDS", 0.2)
     monkeypatch.setattr(sandbox, "BASE_BYTES", 1_000_000)
     with pytest.raises(ModelFileError, match="was stopped"):
         render(source)

@@ -18,6 +18,12 @@ _TOOL = Tool("probe_tool", "A tool.", _SCHEMA)
 _CALLED_NAME = "probe_called"
 _ROLES: dict[str, Role] = {"s": "system", "u": "user", "r": "tool"}
 _CALL_COUNTS = {"c": 1, "t": 1, "p": 2}
+_TEXT_FORMS = (
+    Form(),
+    Form(tools_even_if_empty=True),
+    Form(reasoning_even_if_empty=True),
+    Form(content_as_parts=True),
+)
 
 
 class Abilities:
@@ -59,10 +65,8 @@ class Abilities:
 
     @cached_property
     def text_form(self) -> Form:
-        for form in (Form(), Form(content_as_parts=True)):
-            if self._show("u", form, with_tools=False) is not None:
-                return form
-        return Form()
+        working = (form for form in _TEXT_FORMS if self._show("uau", form, with_tools=False))
+        return next(working, Form())
 
     @cached_property
     def call_form(self) -> Form:
@@ -73,7 +77,7 @@ class Abilities:
             for ids in self._id_styles()
         )
         for form in forms:
-            rendered = self._show("uc", form)
+            rendered = self._show("ucr", form) or self._show("uc", form)
             # Python's spelling of a dict, or JSON encoded twice, means that it wants the other.
             if rendered and not any(sign in rendered for sign in ("{'probe_", '\\"probe_key')):
                 return form
@@ -81,7 +85,7 @@ class Abilities:
 
     def _id_styles(self) -> Sequence[IdStyle]:
         # Kimi's templates write the id where the name belongs, and trust it to hold the name.
-        if "<|tool_call_begin|>" in self.template.source:
+        if "<|tool_call_argument_begin|>" in self.template.source:
             return ("name_and_index",)
         return ("any", "nine_characters")
 
@@ -101,10 +105,10 @@ class Abilities:
         return rendered
 
     def _render(
-        self, messages: Sequence[Message], form: Form, tools: Sequence[dict[str, object]]
+        self, messages: Sequence[Message], form: Form, tools: list[dict[str, object]]
     ) -> str | None:
         try:
-            return self.template.render(form.write(messages), tools=tools)
+            return self.template.render(form.write(messages), tools=form.tools(tools))
         except TemplateRefusedError:
             return None
 

@@ -18,6 +18,8 @@ _SIMPLE_TYPES = ("string", "integer", "number", "boolean")
 @dataclass(frozen=True)
 class Form:
     content_as_parts: bool = False
+    reasoning_even_if_empty: bool = False
+    tools_even_if_empty: bool = False
     null_content_with_calls: bool = False
     arguments_as_text: bool = False
     ids: IdStyle = "any"
@@ -28,11 +30,14 @@ class Form:
         ids = {call.id: self._id(call.id, call.name, at) for at, call in enumerate(calls)}
         return [self._message(message, ids) for message in messages]
 
+    def tools(self, tools: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+        return tools if tools or self.tools_even_if_empty else None
+
     def _message(self, message: Message, ids: dict[str, str]) -> dict[str, Any]:
         result: dict[str, Any] = {"role": message.role, "content": message.content}
         if self.content_as_parts:
             result["content"] = [{"type": "text", "text": message.content}]
-        if message.reasoning:
+        if message.reasoning or (self.reasoning_even_if_empty and message.role == "assistant"):
             result["reasoning_content"] = result["thinking"] = message.reasoning
         if message.tool_calls:
             result["tool_calls"] = [self._call(call, ids[call.id]) for call in message.tool_calls]
@@ -70,22 +75,25 @@ def _with_every_field(tool: Tool) -> dict[str, Any]:
 
 def _with_schema_as_text(tool: Tool) -> dict[str, Any]:
     """For templates that rewrite schemas in a language of their own and know only simple ones."""
-    properties, required = tool.parameters.get("properties"), tool.parameters.get("required")
-    schema = {
-        "properties": {
-            name: {"type": _simple_type(inner), "description": ""}
-            for name, inner in (properties if isinstance(properties, dict) else {}).items()
-        },
-        "required": [*map(str, required)] if isinstance(required, list) else [],
+    given, required = tool.parameters.get("properties"), tool.parameters.get("required")
+    properties = {
+        name: {**_outline(inner), "description": "See the schema."}
+        for name, inner in (given if isinstance(given, dict) else {}).items()
     }
+    wanted = [name for name in properties if isinstance(required, list) and name in required]
+    schema = {"properties": properties, "required": wanted}
     exact = json.dumps(tool.parameters, ensure_ascii=False)
     description = f"{tool.description} The JSON Schema of its arguments: {exact}".lstrip()
     return _with_every_field(Tool(tool.name, description, schema))
 
 
-def _simple_type(schema: object) -> str:
+def _outline(schema: object) -> dict[str, Any]:
     kind = schema.get("type") if isinstance(schema, dict) else None
-    return str(kind) if kind in _SIMPLE_TYPES else "object"
+    if kind == "array":
+        return {"type": kind, "items": {"type": "string"}}
+    if kind == "object":
+        return {"type": kind, "additionalProperties": {"type": "string"}}
+    return {"type": kind if kind in _SIMPLE_TYPES else "string"}
 
 
 TOOL_FORMS: tuple[ToolForm, ...] = (_as_given, _with_every_field, _with_schema_as_text)

@@ -6,7 +6,7 @@ prompt begins with this one's. A conversation that the template accepts is left 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import TypeAlias
 
 from furca.core.messages import Message
@@ -28,12 +28,15 @@ def adapt(
     messages: Sequence[Message], accepts: Accepts, *, builtin_tools: bool, instructions: str = ""
 ) -> list[Message]:
     """`builtin_tools` writes calls and results as text; `instructions` join the system message."""
-    history = _with_linked_results(messages)
+    history = _with_results_in_order(_with_linked_results(messages))
+    start = _system_count(history)
+    if start < len(history) and history[start].role == "tool":
+        history.insert(start, _USER_FILLER)
     if any(message.tool_calls or message.role == "tool" for message in history):
         history = _fit_calls(history, accepts, builtin_tools)
-    history = [_fit_late_system(message, accepts) for message in history[_system_count(history) :]]
+    history = [_fit_late_system(message, accepts) for message in history[start:]]
     history = _fit_order(history, accepts)
-    system = [*messages[: _system_count(messages)]]
+    system = [*messages[:start]]
     if instructions:
         system[:1] = [_joined(*system[:1], Message("system", instructions))]
     return _with_system(system, history, accepts)
@@ -70,8 +73,19 @@ def _with_linked_results(messages: Sequence[Message]) -> list[Message]:
     return linked
 
 
+def _with_results_in_order(history: list[Message]) -> list[Message]:
+    """Most templates show no ids, so only its position says which call a result answers."""
+    calls = [call for message in history for call in message.tool_calls]
+    ranks: dict[str | None, int] = {call.id: rank for rank, call in enumerate(calls)}
+    return [
+        message
+        for _, run in groupby(history, lambda message: message.role)
+        for message in sorted(run, key=lambda message: ranks.get(message.tool_call_id, len(ranks)))
+    ]
+
+
 def _fit_calls(history: list[Message], accepts: Accepts, builtin: bool) -> list[Message]:
-    if builtin or not accepts("uc"):
+    if builtin or not (accepts("ucr") or accepts("uc")):
         history = [_calls_as_text(message, as_list=builtin) for message in history]
         if builtin or not accepts("uar"):
             return _results_as_text(history, lambda _: True)
@@ -134,7 +148,8 @@ def _fit_late_system(message: Message, accepts: Accepts) -> Message:
 def _fit_order(history: list[Message], accepts: Accepts) -> list[Message]:
     """Join or bridge the neighbours that the template refuses, as most do two from one role."""
     fitted: list[Message] = []
-    if not history or (history[0].role == "assistant" and not accepts("au")):
+    first = _kind(history[0]) if history else None
+    if first is None or (first in "ac" and not accepts("a" if first == "a" else "cr")):
         fitted.append(_USER_FILLER)
     for message in history:
         if message == Message("assistant", message.content) and not message.content.strip():

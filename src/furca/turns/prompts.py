@@ -35,19 +35,30 @@ class PromptBuilder:
     """Renders conversations with a model's template, or its named templates. Thread-safe.
 
     Whatever the template lacks is made up for: no message, tool, call or result is left out.
+    `builtin_tools` disregards the template's own support for tools, which is of no use if its
+    dialect cannot be parsed.
     """
 
-    def __init__(self, tokenizer: Tokenizer, template: str | Mapping[str, str] | None) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        template: str | Mapping[str, str] | None,
+        *,
+        builtin_tools: bool = False,
+    ) -> None:
+        self._builtin_tools = builtin_tools
         self._tokenizer = tokenizer
         named = {"default": template} if isinstance(template, str) else dict(template or {})
         self._chat_source = named.get("default", next(iter(named.values()), None))
-        self.source = named.get("tool_use", self._chat_source)
+        self.source = (
+            self._chat_source if builtin_tools else named.get("tool_use", self._chat_source)
+        )
         """The template used when there are tools."""
 
     @property
     def supports_tools(self) -> bool:
         """Whether the template lists tools. If not, the model is asked for hermes calls."""
-        return self.source is not None and self._with_tools.lists_tools
+        return bool(self.source) and not self._builtin_tools and self._with_tools.lists_tools
 
     def build(
         self,
@@ -64,11 +75,14 @@ class PromptBuilder:
         check the length of one that is returned.
         """
         _check(messages, effort, continue_last)
-        abilities = self._with_tools if tools else self._without_tools
+        has_calls = any(message.tool_calls or message.role == "tool" for message in messages)
+        builtin = bool(tools or has_calls) and not self.supports_tools
+        abilities = self._with_tools if tools and not builtin else self._without_tools
         template = abilities.template
         if max_tokens is not None:
             # A template may trim any message, and drop the reasoning in the assistant's.
-            certain = (item.content.strip() for item in messages if item.role != "assistant")
+            certain = [item.content.strip() for item in messages if item.role != "assistant"]
+            certain += [tool.description.strip() for tool in tools]
             self._refuse_if_longer("".join(certain), max_tokens)
         request = _Request(
             abilities,
@@ -76,6 +90,8 @@ class PromptBuilder:
             [_seal_tool(tool, template.outside_text) for tool in tools],
             effort_settings(template, effort),
             continue_last,
+            builtin_tools=builtin,
+            native_calls=has_calls and not builtin,
         )
         sealed, tail = request.render()
         text = unseal(sealed)
@@ -115,6 +131,8 @@ class _Request:
     tools: Sequence[Tool]
     settings: Mapping[str, object]
     continue_last: bool
+    builtin_tools: bool
+    native_calls: bool
 
     def render(self) -> tuple[str, str]:
         """The prompt's text and its tail."""
@@ -138,21 +156,19 @@ class _Request:
         return text, _common_ending(text, after_last_tracer(traced))
 
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool], plainest: bool) -> str:
-        abilities = self.abilities
+        abilities, builtin = self.abilities, self.builtin_tools
         if self.continue_last:
             messages = [*messages[:-1], replace(messages[-1], content=messages[-1].content + _CUT)]
-        has_calls = any(message.tool_calls or message.role == "tool" for message in messages)
-        builtin = bool(tools or has_calls) and not abilities.lists_tools
         adapted = history.adapt(
             messages,
             (lambda _: False) if plainest else abilities.accepts,
             builtin_tools=builtin,
             instructions=tool_prompt.describe_tools(tools) if builtin and tools else "",
         )
-        form = abilities.call_form if has_calls and not builtin else abilities.text_form
+        form = abilities.call_form if self.native_calls else abilities.text_form
         text = abilities.template.render(
             form.write(adapted),
-            tools=[] if builtin else [self._tool_form(tool) for tool in tools],
+            tools=form.tools([] if builtin else [self._tool_form(tool) for tool in tools]),
             add_generation_prompt=not self.continue_last,
             settings=self.settings,
         )

@@ -21,9 +21,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-MAX_CPU_SECONDS = 10.0
+# What any rendering may use in all. A long conversation gets more of both.
+BASE_CPU_SECONDS = 10.0
 BASE_BYTES = 128_000_000
-"""What any rendering may allocate in all. A long conversation gets more."""
 
 _MAX_INTEGER_BITS = 16_384
 _ITEM_BYTES = 8
@@ -35,15 +35,15 @@ class RunawayTemplateError(TemplateError):
 
 
 class _Meter:
-    def __init__(self) -> None:
+    def __init__(self, cpu_seconds: float) -> None:
         self.bytes_left = BASE_BYTES
-        self._deadline = time.thread_time() + MAX_CPU_SECONDS
+        self._deadline = time.thread_time() + cpu_seconds
         self._steps = 0
 
     def step(self) -> None:
         self._steps += 1
         if self._steps % 64 == 0 and time.thread_time() > self._deadline:
-            raise RunawayTemplateError(f"it ran for more than {MAX_CPU_SECONDS:g} seconds")
+            raise RunawayTemplateError("it ran for too long")
 
     def expect(self, size: int) -> None:
         if size > self.bytes_left:
@@ -83,9 +83,9 @@ def compile_tree(tree: nodes.Template) -> Template:
 
 
 def render(template: Template, variables: Mapping[str, Any]) -> str:
-    meter = _Meter()
-    # Some templates copy all that they have written so far once or twice for every message.
+    # Some templates scan all messages, or copy all that they have written, for every message.
     turns = len(variables.get("messages") or ()) + len(variables.get("tools") or ())
+    meter = _Meter(BASE_CPU_SECONDS * (1 + turns / 500))
     meter.bytes_left += meter.weigh(dict(variables)) * (32 + 4 * turns)
     previous = _meter.set(meter)
     try:
@@ -132,6 +132,16 @@ def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
     return metered
 
 
+class _OwnList(list[Any]):
+    """A list that the template made itself. Kimi's templates keep a queue of call ids in one."""
+
+    def append(self, item: Any) -> None:
+        # A container could be filled after it was weighed.
+        if not isinstance(item, str | int):
+            raise TemplateError("only text and numbers can be appended to a list")
+        super().append(_meter.get().charge(item))
+
+
 class _Environment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
     concat = staticmethod(_join)
@@ -146,6 +156,11 @@ class _Environment(ImmutableSandboxedEnvironment):
             named = [value for key, value in kwargs.items() if not key.startswith("_")]
             _expect_growth(name, owner, [*args, *named])
         return _meter.get().charge(super().call(context, function, *args, **kwargs))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if isinstance(obj, _OwnList) and attr in ("append", "pop"):
+            return True
+        return super().is_safe_attribute(obj, attr, value)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         wrapped = super().wrap_str_format(value)
@@ -195,7 +210,7 @@ def _steps(_: Context, items: Iterable[Any]) -> Iterator[Any]:
 
 @pass_context
 def _charge(_: Context, value: Any) -> Any:
-    return _meter.get().charge(value)
+    return _meter.get().charge(_OwnList() if type(value) is list and not value else value)
 
 
 class _GenerationTag(Extension):

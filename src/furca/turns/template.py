@@ -1,6 +1,7 @@
 """A model's chat template: renders a conversation, and knows which text to seal first."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 from jinja2 import nodes
@@ -49,16 +50,19 @@ class ChatTemplate:
         self,
         messages: Sequence[Mapping[str, Any]],
         *,
-        tools: Sequence[Mapping[str, Any]] = (),
+        tools: Sequence[Mapping[str, Any]] | None = None,
         add_generation_prompt: bool = True,
         settings: Mapping[str, Any] | None = None,
     ) -> str:
         """Render as transformers does. Seal text first, and tokenise with `encode_sealed`."""
         variables = {
+            # FireFunction's template fails without these two.
+            "functions": "",
+            "datetime": date.today().isoformat(),
             **self._tokenizer.special_tokens,
             **(settings or {}),
             "messages": list(messages),
-            "tools": list(tools) or None,
+            "tools": tools,
             "documents": None,
             "add_generation_prompt": add_generation_prompt,
         }

@@ -23,10 +23,7 @@ class Tracers:
         return [self._in_message(item, f"messages[{at}]") for at, item in enumerate(messages)]
 
     def in_tools(self, tools: Sequence[Tool]) -> list[Tool]:
-        return [
-            replace(tool, name=tool.name + self.new(f"tools[{at}]"))
-            for at, tool in enumerate(tools)
-        ]
+        return [self._in_tool(tool, f"tools[{at}]") for at, tool in enumerate(tools)]
 
     def missing(self, rendered: str) -> str | None:
         """The place of the first text that the template left out."""
@@ -42,6 +39,16 @@ class Tracers:
             for at, call in enumerate(message.tool_calls)
         )
         return replace(message, content=content, tool_calls=calls)
+
+    def _in_tool(self, tool: Tool, place: str) -> Tool:
+        schema = dict(tool.parameters)
+        if isinstance(properties := schema.get("properties"), dict):
+            names = {name: name + self.new(place) for name in properties}
+            schema["properties"] = {names[name]: inner for name, inner in properties.items()}
+            if isinstance(required := schema.get("required"), list):
+                schema["required"] = [names.get(str(name), name) for name in required]
+        description = tool.description and tool.description + self.new(place)
+        return Tool(tool.name + self.new(place), description, schema)
 
     def _in_call(self, call: ToolCall, place: str) -> ToolCall:
         if call.broken_arguments is not None:
