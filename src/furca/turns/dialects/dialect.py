@@ -1,0 +1,68 @@
+"""How one family of models marks up its reasoning and its tool calls."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from furca.turns.dialects.syntax import CallForm, strings_in
+
+IdStyle: TypeAlias = Literal["call_prefix", "nine_characters", "name_and_count"]
+
+_TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
+
+
+@dataclass(frozen=True)
+class ReasoningTags:
+    open: str
+    close: str
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    forms: tuple[CallForm, ...]
+    """Forms that begin alike are tried in this order."""
+    reasoning: ReasoningTags | None = None
+    signatures: tuple[tuple[str, ...], ...] = ()
+    """A template speaks this dialect if its source holds all the strings of any one entry."""
+    id_style: IdStyle = "call_prefix"
+    extra_markers: tuple[str, ...] = ()
+    """Control tokens that are not whole tags of `forms` or `reasoning`."""
+    channels: bool = False
+    """Whether a reply is a series of Harmony messages. Then `forms` serve grammars alone."""
+    answer_prefix: str = ""
+    """What the model must write before the text of an answer."""
+
+    @cached_property
+    def markers(self) -> tuple[str, ...]:
+        """The strings that must reach the splitter even if they are control tokens."""
+        strings = [self.answer_prefix]
+        if self.reasoning:
+            strings += [self.reasoning.open, self.reasoning.close]
+        for form in self.forms:
+            strings += strings_in((*form.opening, *form.call, *form.closing, form.separator or ""))
+        text = " ".join(strings)
+        unclosed = [word for word in text.split() if word[0] == "<" and ">" not in word]
+        return tuple(dict.fromkeys([*re.findall(_TAG, text), *unclosed, *self.extra_markers]))
+
+    @property
+    def reasoning_closer(self) -> str | None:
+        """The text that ends the reasoning and leads into the answer, for a token budget."""
+        return self.reasoning.close + self.answer_prefix if self.reasoning else None
+
+    def starts_in_reasoning(self, rendered_prompt: str) -> bool:
+        """Whether the prompt ends by opening the reasoning.
+
+        Only its end counts: a tag earlier on may be something that a user wrote.
+        """
+        return self.reasoning is not None and rendered_prompt.rstrip().endswith(self.reasoning.open)
+
+    def is_written_by(self, template_source: str) -> bool:
+        """Whether the template has this dialect's call markup."""
+        return any(all(mark in template_source for mark in marks) for marks in self.signatures)
+
+    def has_reasoning(self, template_source: str) -> bool:
+        """Whether the template has any of this dialect's reasoning markup."""
+        tags = self.reasoning
+        return tags is not None and (tags.open in template_source or tags.close in template_source)

@@ -1,0 +1,52 @@
+"""What readers report. The splitter turns these into events by numbering the calls."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from furca.core.events import Reasoning, Text, Unparsed
+from furca.turns.dialects.reading.cursor import MismatchError
+
+Place: TypeAlias = Literal["start", "reasoning", "text", "call"]
+
+
+@dataclass(frozen=True)
+class Begin:
+    name: str
+
+
+@dataclass(frozen=True)
+class Delta:
+    json: str
+
+
+@dataclass(frozen=True)
+class End:
+    """The call's deltas are complete, and are known to be a JSON object."""
+
+
+@dataclass(frozen=True)
+class Markup:
+    """Markup stood here in the answer, so the whitespace around it is framing."""
+
+
+Part: TypeAlias = Text | Reasoning | Unparsed | Begin | Delta | End | Markup
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def escape(text: str) -> str:
+    """The text as it stands inside a JSON string."""
+    return to_json(text)[1:-1]
+
+
+def from_json(text: str) -> Any:
+    """Parse JSON, refusing what no client could be sent: infinities and lone surrogates."""
+    try:
+        value = json.loads(text)
+        to_json(value).encode()
+    except (ValueError, RecursionError) as error:
+        raise MismatchError from error
+    return value

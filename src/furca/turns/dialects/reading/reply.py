@@ -1,0 +1,85 @@
+"""Reads a reply that is optional reasoning between tags, and then an answer.
+
+Reasoning can open only at the start. Later on, its tags are something that the answer mentions.
+"""
+
+from contextlib import suppress
+from typing import Literal
+
+from furca.core.events import Text
+from furca.turns.dialects.dialect import Dialect, ReasoningTags
+from furca.turns.dialects.reading.calls import Offered
+from furca.turns.dialects.reading.cursor import Cursor, StarvedError, State
+from furca.turns.dialects.reading.finder import CallFinder
+from furca.turns.dialects.reading.parts import Markup, Part, Place
+
+
+class ReplyReader(State):
+    def __init__(self, dialect: Dialect, offered: Offered, *, starts_in_reasoning: bool) -> None:
+        self._tags = dialect.reasoning
+        self._starts_in_reasoning = starts_in_reasoning and self._tags is not None
+        self._stage: Literal["start", "reasoning", "after", "answer"]
+        self._stage = "start" if self._tags else "answer"
+        self._cursor = Cursor()
+        self._thought = CallFinder(dialect.forms, offered, in_reasoning=True)
+        self._answer = CallFinder(dialect.forms, offered)
+
+    @property
+    def place(self) -> Place:
+        if self._stage == "start":
+            return "reasoning" if self._starts_in_reasoning else "start"
+        if self._stage == "reasoning":
+            return "reasoning"
+        return "call" if self._answer.in_call else "text"
+
+    @property
+    def open_call(self) -> str:
+        return self._answer.open_call
+
+    def feed(self, text: str, out: list[Part]) -> None:
+        cursor = self._cursor
+        cursor.extend(text)
+        with suppress(StarvedError):
+            while cursor.remaining:
+                if self._tags is None or self._stage == "answer":
+                    self._answer.feed(cursor.drain(), out)
+                elif self._stage == "start":
+                    self._start(self._tags, out)
+                elif self._stage == "reasoning":
+                    self._reason(self._tags, out)
+                else:
+                    self._after_reasoning(out)
+
+    def finish(self, out: list[Part], *, stopped: bool) -> None:
+        self._cursor.final = True
+        self.feed("", out)
+        for finder in (self._thought, self._answer):
+            if stopped:
+                finder.close(out)
+                finder.confirm(out)
+            else:
+                finder.cut(out)
+
+    def _start(self, tags: ReasoningTags, out: list[Part]) -> None:
+        space = self._cursor.skip_space()
+        if not self._starts_in_reasoning:
+            out.append(Text(space))
+        # Models repeat a tag that the prompt already holds, whichever of the two it is.
+        tag = self._cursor.take(tags.open, tags.close)
+        if tag is None and not self._starts_in_reasoning:
+            self._stage = "answer"
+            return
+        out.append(Markup())
+        self._stage = "after" if tag == tags.close else "reasoning"
+
+    def _reason(self, tags: ReasoningTags, out: list[Part]) -> None:
+        self._thought.feed(self._cursor.until(tags.close), out)
+        if self._cursor.take(tags.close):
+            self._thought.close(out)
+            self._stage = "after"
+
+    def _after_reasoning(self, out: list[Part]) -> None:
+        out.append(Text(self._cursor.skip_space()))
+        if self._cursor.remaining:
+            self._thought.dismiss(out)
+            self._stage = "answer"

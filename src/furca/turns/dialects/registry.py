@@ -1,0 +1,42 @@
+"""Finds a dialect by its name or from a chat template."""
+
+from dataclasses import replace
+
+from furca.core.errors import InvalidInputError
+from furca.turns.dialects.dialect import Dialect
+from furca.turns.dialects.table import BUILT_IN, HERMES, THINK
+
+_dialects = {dialect.name: dialect for dialect in BUILT_IN}
+
+
+def register_dialect(dialect: Dialect) -> None:
+    """Make a dialect known by name. Detection tries it before those already known."""
+    if not isinstance(dialect, Dialect):
+        raise InvalidInputError(f"Expected a Dialect, not {type(dialect).__name__}.")
+    if _dialects.setdefault(dialect.name, dialect) != dialect:
+        raise InvalidInputError(
+            f"Another dialect is already named {dialect.name!r}. Choose a different name."
+        )
+
+
+def dialect_names() -> list[str]:
+    return sorted(_dialects)
+
+
+def get_dialect(name: str) -> Dialect:
+    if not isinstance(name, str) or name not in _dialects:
+        raise InvalidInputError(
+            f"There is no dialect named {name!r}. Use one of: {', '.join(dialect_names())}."
+        )
+    return _dialects[name]
+
+
+def detect_dialect(template_source: str) -> Dialect:
+    """The template's dialect, or else hermes, which the built-in tool prompt teaches."""
+    for dialect in reversed(list(_dialects.values())):
+        if dialect.is_written_by(template_source):
+            # Reasoning models are also tuned from families that have no reasoning of their own.
+            if dialect.reasoning is None and THINK.close in template_source:
+                return replace(dialect, reasoning=THINK)
+            return dialect
+    return HERMES
