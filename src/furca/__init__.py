@@ -1,1 +1,94 @@
-"""Furca: a local LLM runtime in which a generation is a value."""
+"""Furca: a local LLM runtime in which a generation is a value.
+
+Names are imported on first use, so that importing the package costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from furca import testing
+    from furca.core.costs import Budget, Cost, Estimate, MemoryUse
+    from furca.core.errors import (
+        BudgetError,
+        ContextOverflowError,
+        EngineError,
+        FurcaError,
+        FurcaWarning,
+        InvalidInputError,
+        MemoryLimitError,
+        ModelFileError,
+        ModelNotFoundError,
+        SnapshotError,
+        StorageError,
+        UnsupportedError,
+    )
+    from furca.core.events import Event, Finished, Prefill, Text, Token
+    from furca.core.messages import Message, Raw
+    from furca.core.sampling import Sampling
+    from furca.core.usage import Usage
+    from furca.runtime.generation import Generation, Snapshot, Stop
+    from furca.runtime.loading import load
+    from furca.runtime.model import Model
+
+__all__ = [
+    "Budget",
+    "BudgetError",
+    "ContextOverflowError",
+    "Cost",
+    "EngineError",
+    "Estimate",
+    "Event",
+    "Finished",
+    "FurcaError",
+    "FurcaWarning",
+    "Generation",
+    "InvalidInputError",
+    "MemoryLimitError",
+    "MemoryUse",
+    "Message",
+    "Model",
+    "ModelFileError",
+    "ModelNotFoundError",
+    "Prefill",
+    "Raw",
+    "Sampling",
+    "Snapshot",
+    "SnapshotError",
+    "Stop",
+    "StorageError",
+    "Text",
+    "Token",
+    "UnsupportedError",
+    "Usage",
+    "load",
+    "testing",
+]
+
+# Lightest first: a name is taken from the first of these that has it.
+_HOMES = (
+    "core.costs",
+    "core.errors",
+    "core.events",
+    "core.messages",
+    "core.sampling",
+    "core.usage",
+    "runtime.generation",
+    "runtime.loading",
+    "runtime.model",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return importlib.import_module("furca.testing")
+        for home in _HOMES if name in __all__ else ():
+            module = importlib.import_module(f"furca.{home}")
+            if hasattr(module, name):
+                globals()[name] = getattr(module, name)
+                return globals()[name]
+        raise AttributeError(f"module 'furca' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

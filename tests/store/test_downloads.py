@@ -8,7 +8,7 @@ import pytest
 
 from furca.core.errors import ModelFileError, ModelNotFoundError, StorageError, UnsupportedError
 from furca.store.home import home
-from furca.store.models import find_model, list_models, pull, remove_model
+from furca.store.models import find_model, list_models, remove_model
 from furca.store.safetensors import Checkpoint
 from tests.store.mock_hub import FILES, MEMBER_TOKEN, NAME, WEIGHTS
 from tests.store.processes import python_process, run_python
@@ -16,8 +16,8 @@ from tests.store.processes import python_process, run_python
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 DOWNLOADER = """
-    from furca.store.models import pull
-    pull(sys.argv[1], progress=lambda _, done, total: done and print(done, flush=True))
+    from furca.store.models import find_model
+    find_model(sys.argv[1], progress=lambda _, done, total: done and print(done, flush=True))
 """
 
 
@@ -33,7 +33,7 @@ def shard(hub, names):
 
 def assert_refused(error, message, name=NAME):
     with pytest.raises(error, match=message) as caught:
-        pull(name)
+        find_model(name)
     assert "\n" not in str(caught.value)
     assert_not_downloaded()
 
@@ -52,7 +52,7 @@ def test_only_what_is_needed_is_fetched_and_nothing_is_printed(hub, capfd):
         hub.files[name] = b"unwanted"
     hub.page_size = 4
     reports = []
-    folder = pull(NAME, progress=lambda *report: reports.append(report)).folder
+    folder = find_model(NAME, progress=lambda *report: reports.append(report)).folder
     assert folder.is_relative_to(home())
     assert contents(folder) == needed
     assert sorted(hub.fetched_names()) == sorted(needed)
@@ -82,15 +82,15 @@ def test_too_little_space_is_found_before_the_weights_are_fetched(hub, monkeypat
 def test_a_disk_that_fills_is_an_error_and_the_download_resumes(hub):
     code = """
         from furca.core.errors import StorageError
-        from furca.store.models import pull
+        from furca.store.models import find_model
         try:
-            pull(sys.argv[1])
+            find_model(sys.argv[1])
         except StorageError as error:
             print(error)
     """
     assert run_python(code, NAME, max_file_bytes=300_000).startswith("Cannot write")
     assert_not_downloaded()
-    assert contents(pull(NAME).folder) == FILES
+    assert contents(find_model(NAME).folder) == FILES
     assert hub.fetched[-1] == (SINGLE, 300_000)
 
 
@@ -104,7 +104,7 @@ def test_a_killed_download_is_not_complete_and_resumes(hub, honours_ranges):
     assert_not_downloaded()
     assert [(model.name, model.folder) for model in list_models()] == [(NAME, None)]
     hub.fetched.clear()
-    assert contents(pull(NAME).folder) == FILES
+    assert contents(find_model(NAME).folder) == FILES
     assert [(name, offset > 0) for name, offset in hub.fetched] == [(SINGLE, honours_ranges)]
 
 
@@ -114,9 +114,9 @@ def test_ctrl_c_leaves_a_download_that_resumes(hub):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        pull(NAME, progress=interrupt)
+        find_model(NAME, progress=interrupt)
     assert_not_downloaded()
-    assert contents(pull(NAME).folder) == FILES
+    assert contents(find_model(NAME).folder) == FILES
 
 
 def test_a_second_process_waits_for_the_first_and_shows_its_progress(hub):
@@ -126,7 +126,7 @@ def test_a_second_process_waits_for_the_first_and_shows_its_progress(hub):
         assert_not_downloaded()
         with pytest.raises(StorageError, match="Another process is downloading"):
             remove_model(NAME)
-        model = pull(NAME, progress=lambda *_: hub.weights_may_finish.set())
+        model = find_model(NAME, progress=lambda *_: hub.weights_may_finish.set())
         assert first.wait() == 0
     assert contents(model.folder) == FILES
     assert sorted(hub.fetched_names()) == sorted(FILES)
@@ -134,7 +134,7 @@ def test_a_second_process_waits_for_the_first_and_shows_its_progress(hub):
 
 def test_a_connection_that_keeps_dropping_gets_there(hub):
     hub.cut_weights_after = 100_000
-    assert contents(pull(NAME).folder) == FILES
+    assert contents(find_model(NAME).folder) == FILES
 
 
 def test_a_connection_that_brings_nothing_is_given_up(hub):
@@ -149,25 +149,25 @@ def test_a_file_that_arrives_damaged_is_not_kept(hub, alter):
     hub.alter_weights = alter
     assert_refused(ModelFileError, "arrived damaged")
     hub.alter_weights = lambda data: data
-    assert contents(pull(NAME).folder) == FILES
+    assert contents(find_model(NAME).folder) == FILES
 
 
 def test_a_file_that_was_lost_is_fetched_again(hub):
-    os.truncate(pull(NAME).folder / "tokenizer.json", 3)
+    os.truncate(find_model(NAME).folder / "tokenizer.json", 3)
     hub.fetched.clear()
     assert contents(find_model(NAME).folder) == FILES
     assert hub.fetched_names() == ["tokenizer.json"]
 
 
 def test_an_update_fetches_only_what_changed(hub):
-    old = pull(NAME)
+    old = find_model(NAME)
     hub.fetched.clear()
     hub.files["README.md"] = b"Of no interest."
-    assert pull(NAME, update=True) == old
+    assert find_model(NAME, update=True) == old
 
     hub.files["chat_template.jinja"] = b"{{ better }}"
-    assert pull(NAME) == old
-    new = pull(NAME, update=True)
+    assert find_model(NAME) == old
+    new = find_model(NAME, update=True)
     assert contents(new.folder) == {**FILES, "chat_template.jinja": b"{{ better }}"}
     assert hub.fetched_names() == ["chat_template.jinja"]
     assert find_model(NAME) == new
@@ -175,16 +175,16 @@ def test_an_update_fetches_only_what_changed(hub):
 
 
 def test_an_update_repairs_changed_bytes(hub):
-    (pull(NAME).folder / SINGLE).write_bytes(WEIGHTS[::-1])
-    assert contents(pull(NAME, update=True).folder) == FILES
+    (find_model(NAME).folder / SINGLE).write_bytes(WEIGHTS[::-1])
+    assert contents(find_model(NAME, update=True).folder) == FILES
 
 
 def test_a_failed_update_leaves_the_earlier_revision(hub):
-    old = pull(NAME)
+    old = find_model(NAME)
     hub.files[SINGLE] = WEIGHTS[::-1]
     hub.cut_weights_after = 0
     with pytest.raises(ModelNotFoundError):
-        pull(NAME, update=True)
+        find_model(NAME, update=True)
     assert find_model(NAME) == old
     assert contents(old.folder) == FILES
 
@@ -199,7 +199,7 @@ def test_a_gated_model_needs_a_token(hub, monkeypatch):
     assert_refused(ModelNotFoundError, "is gated. Accept its terms .* set HF_TOKEN")
     assert list_models() == []
     monkeypatch.setenv("HF_TOKEN", MEMBER_TOKEN)
-    assert contents(pull(NAME).folder) == FILES
+    assert contents(find_model(NAME).folder) == FILES
 
 
 def test_a_malformed_token_is_not_quoted(hub, monkeypatch):
@@ -261,9 +261,9 @@ def test_an_index_that_names_a_wrong_shard_is_refused(hub, name, message):
 @pytest.mark.full
 def test_a_real_model_downloads_and_reads():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = pull(name)
+    model = find_model(name)
     assert model.folder.is_relative_to(home())
     with Checkpoint(model.folder) as checkpoint:
         assert checkpoint.shapes["model.embed_tokens.weight"] == (49152, 576)
-    assert pull(name, update=True) == model
+    assert find_model(name, update=True) == model
     assert remove_model(name) > 269_000_000

@@ -12,7 +12,7 @@ from furca.core.errors import (
     UnsupportedError,
 )
 from furca.store.home import home
-from furca.store.models import LocalModel, find_model, list_models, packed_dir, pull, remove_model
+from furca.store.models import LocalModel, find_model, list_models, packed_dir, remove_model
 from tests.store.mock_hub import FILES, NAME
 from tests.store.processes import run_python
 
@@ -91,7 +91,7 @@ def test_downloading_can_be_forbidden(hub):
 
 
 def test_a_downloaded_model_needs_no_network_and_no_heavy_import(hub):
-    model = pull(NAME)
+    model = find_model(NAME)
     hub.requests.clear()
     code = """
         from furca.store.models import find_model
@@ -106,7 +106,7 @@ def test_the_shared_cache_is_used_and_never_changed(hub, snapshot, tmp_path):
     model = find_model(NAME)
     assert model == LocalModel(NAME, snapshot)
     assert hub.requests == []
-    assert pull(NAME, update=True) == model
+    assert find_model(NAME, update=True) == model
     assert remove_model(NAME) == 0
     pack(model, "q8", 1000)
     assert remove_model(NAME) >= 1000
@@ -148,7 +148,7 @@ def test_each_model_has_its_own_private_folder_for_packed_files(folder, tmp_path
 
 def test_the_list_shows_downloads_and_packed_folders(hub, folder):
     assert list_models() == []
-    downloaded = pull(NAME)
+    downloaded = find_model(NAME)
     pack(downloaded, "q8", 800)
     pack(downloaded, "q4", 400)
     pack(find_model(folder), "bf16", 1600)
@@ -166,7 +166,7 @@ def test_the_list_marks_a_shared_copy(snapshot):
 
 
 def test_removing_frees_the_download_and_the_packed_files(hub):
-    pack(pull(NAME), "q8", 5000)
+    pack(find_model(NAME), "q8", 5000)
     assert remove_model(NAME) == pytest.approx(FILES_BYTES + 5000, abs=1000)
     assert list_models() == []
     with pytest.raises(ModelNotFoundError, match="stores nothing"):

@@ -20,8 +20,9 @@ class ContextOverflowError(InvalidInputError):
 
     def __str__(self) -> str:
         count = f"at least {self.tokens:,}" if self.at_least else f"{self.tokens:,}"
+        full = ", leaving none for an answer" if self.tokens == self.context else ""
         return (
-            f"The prompt has {count} tokens but the context holds {self.context:,}. "
+            f"The prompt has {count} tokens but the context holds {self.context:,}{full}. "
             "Shorten it, or raise --context."
         )
 
@@ -60,3 +61,7 @@ class BudgetError(FurcaError):
 
 class EngineError(FurcaError):
     """The engine has failed or is closed, so no generation of this model can advance."""
+
+
+class FurcaWarning(UserWarning):
+    """Something worth knowing that does not stop the work."""

@@ -29,3 +29,21 @@ class Guide(Protocol):
         """Release whatever was held back."""
 
     def copy(self) -> Self: ...
+
+
+class Unguided:
+    """The guide of a sequence that nobody reads as text."""
+
+    done = False
+
+    def allowed_tokens(self) -> None:
+        return None
+
+    def accept(self, token: int) -> list[TurnEvent]:
+        return []
+
+    def finish(self, ended_by: EndedBy) -> list[TurnEvent]:
+        return []
+
+    def copy(self) -> Self:
+        return self

@@ -54,7 +54,7 @@ def download(
     name: str,
     current: Path | None,
     progress: Progress | None,
-    check: Callable[[Path], None] | None,
+    check: Callable[[Path], object] | None,
 ) -> Path:
     """The folder of the latest revision: `current` if it holds the same files, else a new one."""
     revision = hub.latest_revision(name)
@@ -97,7 +97,7 @@ class _Transfer:
         self._progress = progress or (lambda *_: None)
         self._small = [revision.files[name] for name in model_files.small_files(revision.files)]
 
-    def run(self, check: Callable[[Path], None] | None) -> None:
+    def run(self, check: Callable[[Path], object] | None) -> None:
         private_dir(self.folder)
         try:
             for file in self._small:

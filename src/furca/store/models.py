@@ -51,7 +51,7 @@ def find_model(
     download: bool = True,
     update: bool = False,
     progress: Progress | None = None,
-    check: Callable[[Path], None] | None = None,
+    check: Callable[[Path], object] | None = None,
 ) -> LocalModel:
     """Find a folder or a Hugging Face model. One that is on disk needs no network.
 
@@ -72,17 +72,6 @@ def find_model(
     if folder is None:
         raise ModelNotFoundError(f"{text} is not downloaded. Run `furca models pull {text}`.")
     return LocalModel(text, folder)
-
-
-def pull(
-    name: str | os.PathLike[str],
-    *,
-    update: bool = False,
-    progress: Progress | None = None,
-    check: Callable[[Path], None] | None = None,
-) -> LocalModel:
-    """`find_model`, under the name of the command."""
-    return find_model(name, update=update, progress=progress, check=check)
 
 
 def packed_dir(model: LocalModel) -> Path:

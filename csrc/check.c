@@ -1,0 +1,97 @@
+/* Refuses any program or step that could read or write outside its memory. */
+#include "program.h"
+
+enum { MAX_WIDTH = 1 << 24, MAX_ROWS = 1 << 16 };
+
+static const int input_counts[OP_COUNT] = {
+    [OP_RMS_NORM] = 1, [OP_LINEAR] = 1,        [OP_SELECT] = 1,    [OP_ROTATE] = 2,
+    [OP_ADD] = 2,      [OP_SILU_MULTIPLY] = 2, [OP_ATTENTION] = 3,
+};
+
+static bool within(int64_t offset, size_t bytes, size_t available) {
+    return offset >= 0 && offset % LINE == 0 && (size_t)offset <= available &&
+           bytes <= available - (size_t)offset;
+}
+
+static bool has_floats(const program_plan *plan, int64_t offset, size_t count) {
+    return within(offset, count * sizeof(float), plan->weight_bytes);
+}
+
+static bool has_matrix(const program_plan *plan, const op *o, size_t channels, size_t inputs) {
+    return o->format >= 0 && o->format < FORMAT_COUNT &&
+           within(o->weight, matrix_bytes((weight_format)o->format, channels, inputs),
+                  plan->weight_bytes);
+}
+
+static bool divides(size_t part, size_t whole) {
+    return part && part % BLOCK == 0 && whole % part == 0;
+}
+
+static bool shapes_agree(const program_plan *plan, const op *o) {
+    size_t in[3] = {0}, out = buffer_width(plan, o->output), size = (size_t)o->size;
+    for (int i = 0; i < input_counts[o->code]; i++) in[i] = buffer_width(plan, o->input[i]);
+    switch ((op_code)o->code) {
+    case OP_EMBED: return !o->wanted_rows_only && has_matrix(plan, o, size, out);
+    case OP_ANGLES: return !o->wanted_rows_only && has_floats(plan, o->weight, out / 2);
+    case OP_RMS_NORM: return in[0] == out && divides(size, out) && has_floats(plan, o->weight, size);
+    case OP_LINEAR:
+        return has_matrix(plan, o, out, in[0]) && (o->bias < 0 || has_floats(plan, o->bias, out));
+    case OP_ROTATE: return in[0] == out && divides(in[1], out);
+    case OP_ATTENTION:
+        return !o->wanted_rows_only && in[0] == out && in[1] == in[2] && divides(size, in[1]) &&
+               size <= MAX_HEAD_SIZE && out % in[1] == 0 && out / in[1] <= MAX_GROUP &&
+               within(o->page_offset, head_halves(in[1]) * sizeof(uint16_t), plan->page_bytes);
+    case OP_SILU_MULTIPLY:
+    case OP_ADD: return in[0] == out && in[1] == out;
+    case OP_SELECT: return o->wanted_rows_only && in[0] == out;
+    default: return false;
+    }
+}
+
+static const char *op_check(const program_plan *plan, const op *o) {
+    int64_t buffers = (int64_t)plan->buffer_count;
+    if (o->code < 0 || o->code >= OP_COUNT) return "unknown operation";
+    if (o->size < 0 || o->size > MAX_WIDTH) return "size out of range";
+    if (o->output < 0 || o->output >= buffers) return "output buffer out of range";
+    if (o->output == 0 && !(o->wanted_rows_only && o->code == OP_LINEAR))
+        return "only a linear operation on the wanted rows can write the output";
+    for (int i = 0; i < input_counts[o->code]; i++)
+        if (o->input[i] < 1 || o->input[i] >= buffers || o->input[i] == o->output)
+            return "input buffer out of range";
+    return shapes_agree(plan, o) ? NULL : "an operation's shapes or weights do not fit";
+}
+
+const char *program_check(const program_plan *plan) {
+    if (plan->max_rows < 1 || plan->max_rows > MAX_ROWS) return "row limit out of range";
+    if (plan->buffer_count < 1) return "no output buffer";
+    if (plan->page_bytes % LINE) return "page size is not a multiple of 64";
+    for (size_t i = 0; i < plan->buffer_count; i++)
+        if (plan->widths[i] < 1 || plan->widths[i] > MAX_WIDTH || (i && plan->widths[i] % BLOCK))
+            return "buffer width out of range";
+    for (size_t i = 0; i < plan->op_count; i++) {
+        const char *fault = op_check(plan, &plan->ops[i]);
+        if (fault) return fault;
+    }
+    return NULL;
+}
+
+const char *step_check(const program_plan *plan, const step *s) {
+    size_t rows = 0, wanted_rows = 0, pages = 0;
+    for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
+        if (part->rows < 1 || part->position < 0 || part->position > INT32_MAX - part->rows ||
+            part->wanted_rows < 0 || part->wanted_rows > part->rows)
+            return "span out of range";
+        rows += (size_t)part->rows;
+        wanted_rows += (size_t)part->wanted_rows;
+        pages += span_pages(part);
+    }
+    if (rows != s->rows || rows > plan->max_rows) return "wrong number of tokens";
+    if (pages != s->page_count) return "wrong number of pages";
+    if (wanted_rows * buffer_width(plan, 0) != s->output_floats) return "wrong size of output";
+    for (size_t i = 0; i < pages; i++)
+        if (s->pages[i] < 0 || (size_t)s->pages[i] >= plan->page_count) return "page out of range";
+    for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++)
+        for (size_t row = 0; o->code == OP_EMBED && row < rows; row++)
+            if (s->tokens[row] < 0 || s->tokens[row] >= o->size) return "token out of range";
+    return NULL;
+}

@@ -1,0 +1,33 @@
+# The core as a library with no Python in it. The kernel tests build it for other targets too.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(here ${CMAKE_CURRENT_LIST_DIR})
+
+add_library(core STATIC
+  ${here}/attention.c ${here}/check.c ${here}/dispatch.c ${here}/linear.c ${here}/matrix.c
+  ${here}/pool.c ${here}/program.c ${here}/rowwise.c ${here}/sampler.c ${here}/isa/portable.c)
+
+# Exactness: no contraction and no fast-math, whatever CFLAGS says. And no -march=native: only the
+# files in isa/ use more than the baseline, and the processor is asked before they run.
+target_compile_options(core PUBLIC
+  -fno-fast-math -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-unused-parameter)
+target_include_directories(core PUBLIC ${here})
+find_package(Threads REQUIRED)
+target_link_libraries(core PUBLIC Threads::Threads m)
+
+function(add_kernels isa)
+  target_sources(core PRIVATE ${here}/isa/${isa}.c)
+  set_source_files_properties(${here}/isa/${isa}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+# Ask the compiler, not the host: it may be building for another processor.
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" FOR_X86)
+check_symbol_exists(__aarch64__ "" FOR_ARM)
+if(FOR_X86)
+  add_kernels(avx2 -mavx2 -mfma -mf16c)
+  add_kernels(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512vnni)
+elseif(FOR_ARM)
+  add_kernels(neon -march=armv8.2-a+dotprod)
+endif()

@@ -1,0 +1,48 @@
+/* Finds out at run time which kernels the processor can run. */
+#include <pthread.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+extern const kernels kernels_portable, kernels_avx2, kernels_avx512, kernels_neon;
+
+static const kernels *supported[4];
+
+static void detect(void) {
+    const kernels **next = supported;
+#if defined(__x86_64__)
+    unsigned eax, ebx, ecx, edx;
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+#ifdef FURCA_EMULATE_AVX512 /* The tests build the AVX-512 kernels over emulated intrinsics. */
+    bool avx512 = true;
+#else
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vnni");
+#endif
+    if (avx2 && avx512) *next++ = &kernels_avx512;
+    if (avx2) *next++ = &kernels_avx2;
+#elif defined(__aarch64__) && defined(__APPLE__)
+    *next++ = &kernels_neon;
+#elif defined(__aarch64__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) *next++ = &kernels_neon;
+#endif
+    *next = &kernels_portable;
+}
+
+const kernels *const *kernels_supported(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, detect);
+    return supported;
+}
+
+const kernels *kernels_named(const char *name) {
+    const kernels *const *set = kernels_supported();
+    while (*set && strcmp((*set)->name, name)) set++;
+    return *set;
+}

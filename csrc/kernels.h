@@ -1,0 +1,73 @@
+/* The kernels of one instruction set. Every set gives the same bits. */
+#ifndef FURCA_KERNELS_H
+#define FURCA_KERNELS_H
+
+#include <stdbool.h>
+
+#include "layout.h"
+
+/* One panel of a matrix applied to every row of an input. */
+typedef struct {
+    weight_format format;
+    const uint8_t *weights;
+    const float *bias;  /* NULL for none */
+    const void *input;  /* floats for bf16, otherwise what `quantize` wrote */
+    float *output;
+    size_t rows, inputs, channels, output_stride;
+} panel_product;
+
+/* A query, and how many keys it may see from position 0. */
+typedef struct {
+    const float *vector;
+    size_t visible_keys;
+} query;
+
+/* One key head's state for one sequence. */
+typedef struct {
+    uint16_t *in_first_page; /* where the head lies in page 0 of the pool */
+    size_t page_halves;
+    const int32_t *pages;
+    size_t page_count, size;
+    float scale;
+} key_head;
+
+/* A softmax-weighted sum of values that is not yet divided by the sum of its weights. */
+typedef struct {
+    float largest_score, weight;
+} softmax_total;
+
+typedef struct {
+    const char *name;
+    size_t quantized_block_bytes;
+    size_t tile_queries; /* the most queries that `attend` takes at once */
+
+    void (*pack_panel)(weight_format, const float *source, size_t channels, size_t inputs,
+                       uint8_t *panel);
+    void (*quantize)(const float *input, size_t blocks, void *output);
+    void (*multiply)(const panel_product *);
+
+    void (*rms_norm)(const float *input, const float *gain, size_t size, float epsilon, float *out);
+    void (*rotate)(const float *input, const float *cos_sin, size_t size, float *out);
+    void (*silu_multiply)(const float *gate, const float *up, size_t size, float *out);
+    void (*add)(const float *left, const float *right, size_t size, float *out);
+
+    void (*remember)(const key_head *, size_t position, const float *key, const float *value);
+    /* Attends to one segment. Query i's results go to totals[i] and sums[i * size]. */
+    void (*attend)(const key_head *, size_t segment, const query *, size_t count,
+                   softmax_total *totals, float *sums);
+    /* Folds the next segment's result into the running one, which segment 0 starts. */
+    void (*merge)(const key_head *, size_t segment, softmax_total next, const float *next_sum,
+                  softmax_total *total, float *sum);
+    void (*normalize)(softmax_total total, size_t size, float *sum);
+
+    float (*largest)(const float *logits, size_t count);
+    /* Sums exp((logit - largest) * scale), and stores each term unless `terms` is NULL. */
+    float (*exponentiate)(const float *logits, size_t count, float largest, float scale,
+                          float *terms);
+} kernels;
+
+/* The sets that this processor can run, best first, ending with NULL. */
+const kernels *const *kernels_supported(void);
+const kernels *kernels_named(const char *name);
+
+#endif

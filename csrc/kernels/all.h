@@ -1,0 +1,53 @@
+/* The kernels are written once, over vector primitives. Each file in isa/ includes this with its
+ * own primitives, and is compiled with its own flags. */
+#include <math.h>
+
+#include "../kernels.h"
+#include "../scalar.h"
+
+/* Tiles are functions of constant sizes, inlined and unrolled so that they live in registers.
+ * Plain C has no such registers, and would only take a minute to compile. */
+#ifdef PLAIN_C
+#define INLINE static inline
+#define UNROLLED
+#else
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+#endif
+
+#include VECTOR_HEADER
+
+#include "functions.h"
+
+#include "attention.h"
+#include "elementwise.h"
+#include "pack.h"
+#include "product.h"
+
+#define QUOTED(word) #word
+#define NAME(isa) QUOTED(isa)
+#define JOINED(a, b) a##b
+#define TABLE(isa) JOINED(kernels_, isa)
+
+const kernels TABLE(ISA) = {
+    .name = NAME(ISA),
+    .quantized_block_bytes = sizeof(quantized_block),
+    .tile_queries = ATTENTION_QUERIES,
+    .pack_panel = pack_panel,
+    .quantize = quantize,
+    .multiply = multiply,
+    .rms_norm = rms_norm,
+    .rotate = rotate,
+    .silu_multiply = silu_multiply,
+    .add = add,
+    .remember = remember,
+    .attend = attend,
+    .merge = merge,
+    .normalize = normalize,
+    .largest = largest,
+    .exponentiate = exponentiate,
+};

@@ -1,0 +1,81 @@
+/* Quantises weights into the layout of layout.h. A lane is a channel here too. */
+
+/* Rounds scales to half precision, storing them, and returns their reciprocals. */
+static vf store_scales(vf scales, uint16_t *stored) {
+    vf_store_half(stored, vf_clamp(scales, -HALF_MAX, HALF_MAX));
+    scales = vf_load_half(stored);
+    return vf_if_less(vf_set(0), vf_abs(scales), vf_div(vf_set(1), scales), vf_set(0));
+}
+
+/* In each lane, the weight of greatest magnitude. */
+static vf extreme_weight(const vf weights[BLOCK]) {
+    vf extreme = vf_set(0);
+    for (int i = 0; i < BLOCK; i++)
+        extreme = vf_if_less(vf_abs(extreme), vf_abs(weights[i]), weights[i], extreme);
+    return extreme;
+}
+
+static vf q8_scales(const vf weights[BLOCK]) {
+    vf scales = vf_div(vf_abs(extreme_weight(weights)), vf_set(127));
+    /* Subnormal halves are coarse, and rounding one down would clip the largest weight. */
+    return vf_if_less(scales, vf_set(0x1p-14f), vf_add(scales, vf_set(0x1p-25f)), scales);
+}
+
+/* Plain rounding to 4 bits hurts small models badly. This tries putting the extreme weight at
+ * levels around -8, fits a scale to each rounding by least squares, and keeps the best fit. */
+static vf q4_scales(const vf weights[BLOCK]) {
+    vf extreme = extreme_weight(weights), best_fit = vf_set(0), best_scale = vf_set(0);
+    extreme = vf_if_less(vf_abs(extreme), vf_set(0x1p-60f), vf_set(1), extreme);
+    for (int eighths = 52; eighths <= 76; eighths++) {
+        vf to_levels = vf_div(vf_set((float)eighths / -8), extreme);
+        vf products = vf_set(0), squares = vf_set(0);
+        for (int i = 0; i < BLOCK; i++) {
+            vf level = vf_round(vf_clamp(vf_mul(weights[i], to_levels), -8, 7));
+            products = vf_fma(level, weights[i], products);
+            squares = vf_fma(level, level, squares);
+        }
+        vf scale = vf_div(products, vf_max(squares, vf_set(1))), fit = vf_mul(scale, products);
+        best_scale = vf_if_less(best_fit, fit, scale, best_scale);
+        best_fit = vf_max(fit, best_fit);
+    }
+    return best_scale;
+}
+
+static void pack_half_block(weight_format format, const vf weights[BLOCK], uint16_t *scales,
+                            uint8_t *lines) {
+    bool q4 = format == FORMAT_Q4;
+    vf to_levels = store_scales(q4 ? q4_scales(weights) : q8_scales(weights), scales);
+    for (int input = 0; input < BLOCK; input++) {
+        float levels[LANES];
+        vf scaled = vf_mul(weights[input], to_levels);
+        vf_store(levels, vf_round(q4 ? vf_clamp(scaled, -8, 7) : vf_clamp(scaled, -127, 127)));
+        int group = input / 4;
+        uint8_t *byte = lines + (q4 ? group / 2 : group) * LINE + input % 4;
+        for (int lane = 0; lane < LANES; lane++, byte += 4) {
+            int level = (int)levels[lane];
+            *byte |= (uint8_t)(q4 ? (level + 8) << group % 2 * 4 : level);
+        }
+    }
+}
+
+static void pack_panel(weight_format format, const float *source, size_t channels, size_t inputs,
+                       uint8_t *panel) {
+    memset(panel, 0, panel_bytes(format, inputs));
+    for (size_t first = 0; first < inputs; first += BLOCK, panel += block_bytes(format)) {
+        float turned[BLOCK][PANEL] = {{0}};
+        for (size_t channel = 0; channel < channels; channel++)
+            for (size_t i = 0; i < BLOCK; i++)
+                turned[i][channel] = source[channel * inputs + first + i];
+        if (format == FORMAT_BF16) {
+            for (size_t i = 0; i < BLOCK * PANEL; i++)
+                ((uint16_t *)panel)[i] = float_to_bf16(turned[i / PANEL][i % PANEL]);
+            continue;
+        }
+        for (size_t half = 0; half < 2; half++) {
+            vf weights[BLOCK];
+            for (size_t i = 0; i < BLOCK; i++) weights[i] = vf_load(&turned[i][half * LANES]);
+            pack_half_block(format, weights, (uint16_t *)panel + half * LANES,
+                            panel + LINE + half * (block_bytes(format) - LINE) / 2);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+/* Matrix products. A lane is an output channel, so no sum crosses lanes, and a row's result
+ * cannot depend on the rows beside it. Within a block the sum is integer and exact; blocks add in
+ * order, with one fused multiply-add each. */
+
+enum { TILE_ROWS = 4 };
+
+static void quantize(const float *input, size_t blocks, void *output) {
+    quantized_block *block = output;
+    for (size_t i = 0; i < blocks; i++, block++, input += BLOCK) {
+        vf low = vf_load(input), high = vf_load(input + LANES);
+        float top = vf_largest(vf_max(vf_abs(low), vf_abs(high)));
+        vf to_levels = vf_set(top > 0x1p-100f ? 127 / top : 0);
+        block->scale = top / 127;
+        block_store(block, vf_mul(low, to_levels), vf_mul(high, to_levels));
+    }
+}
+
+/* Fetches the next panel while this one is in use, spread evenly over all its tiles, so that
+ * memory and arithmetic overlap however many rows there are. */
+typedef struct {
+    size_t offset, lines_per_block;
+} lookahead;
+
+typedef struct {
+    weight_format format;
+    int rows, vectors;
+} tile_shape;
+
+INLINE void add_quantized_block(tile_shape shape, const uint8_t *weights, int half,
+                                const quantized_block *input, size_t stride, vf sums[][2]) {
+    const size_t half_bytes = (block_bytes(shape.format) - LINE) / 2;
+    const uint8_t *lines = weights + LINE + (size_t)half * half_bytes;
+    vi dots[TILE_ROWS][2];
+    UNROLLED for (int r = 0; r < shape.rows; r++)
+        UNROLLED for (int v = 0; v < shape.vectors; v++)
+            dots[r][v] = vi_begin(shape.format, input + r * stride);
+    UNROLLED for (int group = 0; group < BLOCK / 4; group++) {
+        vw w[2];
+        UNROLLED for (int v = 0; v < shape.vectors; v++)
+            w[v] = shape.format == FORMAT_Q4
+                       ? vw_load_q4(lines + v * half_bytes + group / 2 * LINE, group % 2)
+                       : vw_load_q8(lines + v * half_bytes + group * LINE);
+        UNROLLED for (int r = 0; r < shape.rows; r++)
+            UNROLLED for (int v = 0; v < shape.vectors; v++)
+                dots[r][v] = vi_dot(shape.format, dots[r][v], w[v], input + r * stride, group);
+    }
+    UNROLLED for (int v = 0; v < shape.vectors; v++) {
+        vf scales = vf_load_half((const uint16_t *)weights + (half + v) * LANES);
+        UNROLLED for (int r = 0; r < shape.rows; r++) {
+            vf scale = vf_mul(scales, vf_set(input[r * stride].scale));
+            sums[r][v] = vf_fma(vi_end(shape.format, dots[r][v]), scale, sums[r][v]);
+        }
+    }
+}
+
+INLINE void add_bf16_block(tile_shape shape, const uint8_t *weights, int half, const float *input,
+                           size_t stride, vf sums[][2]) {
+    for (int i = 0; i < BLOCK; i++) {
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            vf w = vf_load_bf16((const uint16_t *)weights + i * PANEL + (half + v) * LANES);
+            UNROLLED for (int r = 0; r < shape.rows; r++)
+                sums[r][v] = vf_fma(w, vf_set(input[r * stride + i]), sums[r][v]);
+        }
+    }
+}
+
+static void store_channels(const panel_product *job, size_t row, size_t first, const vf *sums) {
+    float *output = job->output + row * job->output_stride;
+    if (!job->bias && first + LANES <= job->channels) {
+        vf_store(output + first, *sums);
+        return;
+    }
+    float lanes[LANES];
+    vf_store(lanes, *sums);
+    for (size_t i = first; i < MIN(first + LANES, job->channels); i++)
+        output[i] = job->bias ? lanes[i - first] + job->bias[i] : lanes[i - first];
+}
+
+INLINE void multiply_tile(tile_shape shape, const panel_product *job, size_t row, int half,
+                          lookahead *ahead) {
+    size_t blocks = job->inputs / BLOCK, offset = ahead->offset;
+    vf sums[TILE_ROWS][2];
+    UNROLLED for (int r = 0; r < shape.rows; r++)
+        UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_set(0);
+    for (size_t b = 0; b < blocks; b++) {
+        for (size_t i = 0; i < ahead->lines_per_block; i++, offset += LINE)
+            prefetch(job->weights, offset);
+        const uint8_t *weights = job->weights + b * block_bytes(shape.format);
+        if (shape.format == FORMAT_BF16) {
+            const float *input = (const float *)job->input + row * job->inputs + b * BLOCK;
+            add_bf16_block(shape, weights, half, input, job->inputs, sums);
+        } else {
+            const quantized_block *input = (const quantized_block *)job->input + row * blocks + b;
+            add_quantized_block(shape, weights, half, input, blocks, sums);
+        }
+    }
+    ahead->offset = offset;
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            vf sum = sums[r][v];
+            store_channels(job, row + r, (size_t)(half + v) * LANES, &sum);
+        }
+    }
+}
+
+INLINE int tile_vectors(size_t rows) { return 2 * rows <= PRODUCT_CELLS ? 2 : 1; }
+
+INLINE void multiply_rows(weight_format format, int rows, const panel_product *job, size_t row,
+                          lookahead *ahead) {
+    tile_shape shape = {format, rows, tile_vectors((size_t)rows)};
+    for (int half = 0; half < 2; half += shape.vectors) multiply_tile(shape, job, row, half, ahead);
+}
+
+INLINE void multiply_as(weight_format format, const panel_product *job) {
+    size_t rest = job->rows % TILE_ROWS, bytes = panel_bytes(format, job->inputs);
+    size_t tiles = job->rows / TILE_ROWS * 2 / tile_vectors(TILE_ROWS);
+    if (rest) tiles += 2 / tile_vectors(rest);
+    lookahead ahead = {bytes, divide_up(block_bytes(format) / LINE, tiles)};
+    for (size_t row = 0; row < job->rows; row += TILE_ROWS) {
+        if (ahead.offset >= 2 * bytes) ahead.lines_per_block = 0;
+        switch (job->rows - row) {
+        case 1: multiply_rows(format, 1, job, row, &ahead); break;
+        case 2: multiply_rows(format, 2, job, row, &ahead); break;
+        case 3: multiply_rows(format, 3, job, row, &ahead); break;
+        default: multiply_rows(format, TILE_ROWS, job, row, &ahead);
+        }
+    }
+}
+
+static void multiply(const panel_product *job) {
+    switch (job->format) {
+    case FORMAT_Q8: multiply_as(FORMAT_Q8, job); break;
+    case FORMAT_Q4: multiply_as(FORMAT_Q4, job); break;
+    default: multiply_as(FORMAT_BF16, job);
+    }
+}

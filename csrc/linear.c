@@ -1,0 +1,54 @@
+/* Linear operations. Neighbours that read the same input (query, key and value; gate and up)
+ * quantise it once and are divided between the threads as one run of panels. */
+#include "ops.h"
+
+static void quantize_rows(const void *job, size_t item) {
+    const op_call *call = job;
+    const kernels *set = call->program->kernels;
+    size_t row = item * ROWS_PER_ITEM, rows = MIN(call->rows - row, ROWS_PER_ITEM);
+    size_t blocks = input_width(call, 0) / BLOCK;
+    set->quantize(input_row(call, 0, row), rows * blocks,
+                  (uint8_t *)call->program->quantized + row * blocks * set->quantized_block_bytes);
+}
+
+static size_t panel_count(const op_call *call) { return divide_up(output_width(call), PANEL); }
+
+static void multiply_panel(const void *job, size_t panel) {
+    op_call call = *(const op_call *)job;
+    for (; panel >= panel_count(&call); call.op++) panel -= panel_count(&call);
+    const op *o = call.op;
+    weight_format format = (weight_format)o->format;
+    size_t inputs = input_width(&call, 0), first = panel * PANEL;
+    panel_product product = {
+        .format = format,
+        .weights = (const uint8_t *)weights_at(&call, o->weight) + panel * panel_bytes(format, inputs),
+        .bias = o->bias < 0 ? NULL : (const float *)weights_at(&call, o->bias) + first,
+        .input = format == FORMAT_BF16 ? input_row(&call, 0, 0) : call.program->quantized,
+        .output = output_row(&call, 0) + first,
+        .rows = call.rows,
+        .inputs = inputs,
+        .channels = MIN(output_width(&call) - first, PANEL),
+        .output_stride = output_width(&call),
+    };
+    call.program->kernels->multiply(&product);
+}
+
+static bool shares_input(const op *first, const op *next) {
+    return next->code == OP_LINEAR && next->input[0] == first->input[0] &&
+           next->wanted_rows_only == first->wanted_rows_only;
+}
+
+size_t run_linear(const op_call *call) {
+    const program *p = call->program;
+    const op *end = p->plan.ops + p->plan.op_count;
+    size_t panels = 0;
+    bool quantized = false;
+    op_call next = *call;
+    for (; next.op < end && shares_input(call->op, next.op); next.op++) {
+        panels += panel_count(&next);
+        quantized |= next.op->format != FORMAT_BF16;
+    }
+    if (quantized) pool_run(p->pool, quantize_rows, call, divide_up(call->rows, ROWS_PER_ITEM));
+    pool_run(p->pool, multiply_panel, call, panels);
+    return (size_t)(next.op - call->op);
+}

@@ -1,0 +1,221 @@
+/* The Python face of the core, on the limited API. _core.pyi describes each function. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "ops.h"
+#include "sampler.h"
+
+static const char PROGRAM[] = "furca.program";
+
+enum { PLAN_VIEWS = 4 };
+
+typedef struct {
+    program *program;
+    Py_buffer views[PLAN_VIEWS]; /* keep the plan's memory alive */
+    bool running;                /* guarded by the GIL */
+} held_program;
+
+static PyObject *refuse(const char *fault) {
+    PyErr_SetString(PyExc_ValueError, fault);
+    return NULL;
+}
+
+static void release(Py_buffer *views, int count) {
+    for (int i = 0; i < count; i++) PyBuffer_Release(&views[i]);
+}
+
+static size_t count_of(const Py_buffer *view, size_t item_bytes) {
+    return (size_t)view->len / item_bytes;
+}
+
+static bool aligned(const Py_buffer *views, int count, size_t bytes) {
+    for (int i = 0; i < count; i++)
+        if (views[i].len && (uintptr_t)views[i].buf % bytes) return false;
+    return true;
+}
+
+static int to_kernels(PyObject *name, void *result) {
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    if (!text) return 0;
+    *(const kernels **)result = kernels_named(text);
+    if (*(const kernels **)result) return 1;
+    refuse("this processor lacks that instruction set");
+    return 0;
+}
+
+static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
+    PyObject *names = PyList_New(0);
+    for (const kernels *const *set = kernels_supported(); names && *set; set++) {
+        PyObject *name = PyUnicode_FromString((*set)->name);
+        if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static bool is_matrix(int format, Py_ssize_t channels, Py_ssize_t inputs) {
+    return format >= 0 && format < FORMAT_COUNT && channels > 0 && channels <= INT32_MAX &&
+           inputs > 0 && inputs <= 1 << 24 && inputs % BLOCK == 0;
+}
+
+static PyObject *packed_bytes(PyObject *module, PyObject *args) {
+    int format;
+    Py_ssize_t channels, inputs;
+    if (!PyArg_ParseTuple(args, "inn", &format, &channels, &inputs)) return NULL;
+    if (!is_matrix(format, channels, inputs)) return refuse("not the shape of a matrix");
+    return PyLong_FromSize_t(matrix_bytes((weight_format)format, (size_t)channels, (size_t)inputs));
+}
+
+static PyObject *pack(PyObject *module, PyObject *args) {
+    const kernels *set;
+    int threads, format;
+    Py_buffer source;
+    Py_ssize_t inputs;
+    if (!PyArg_ParseTuple(args, "O&iiy*n", to_kernels, &set, &threads, &format, &source, &inputs))
+        return NULL;
+    PyObject *packed = NULL;
+    size_t channels = inputs > 0 ? count_of(&source, sizeof(float)) / (size_t)inputs : 0;
+    pool *workers = pool_create(threads);
+    if (!is_matrix(format, (Py_ssize_t)channels, inputs) || !aligned(&source, 1, sizeof(float))) {
+        refuse("not the shape of a matrix");
+    } else if (!workers) {
+        PyErr_NoMemory();
+    } else {
+        size_t bytes = matrix_bytes((weight_format)format, channels, (size_t)inputs);
+        packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+    }
+    if (packed) {
+        uint8_t *target = (uint8_t *)PyBytes_AsString(packed);
+        Py_BEGIN_ALLOW_THREADS
+        pack_matrix(set, workers, (weight_format)format, source.buf, channels, (size_t)inputs, target);
+        Py_END_ALLOW_THREADS
+    }
+    if (workers) pool_destroy(workers);
+    release(&source, 1);
+    return packed;
+}
+
+static void drop(held_program *held) {
+    if (held->program) program_destroy(held->program);
+    release(held->views, PLAN_VIEWS);
+    PyMem_Free(held);
+}
+
+static void drop_capsule(PyObject *capsule) { drop(PyCapsule_GetPointer(capsule, PROGRAM)); }
+
+static PyObject *create_program(PyObject *module, PyObject *args) {
+    const kernels *set;
+    int threads;
+    Py_ssize_t page_bytes, max_rows;
+    held_program *held = PyMem_Calloc(1, sizeof *held);
+    if (!held) return PyErr_NoMemory();
+    Py_buffer *v = held->views;
+    if (!PyArg_ParseTuple(args, "O&iy*y*y*w*nn", to_kernels, &set, &threads, &v[0], &v[1], &v[2],
+                          &v[3], &page_bytes, &max_rows)) {
+        PyMem_Free(held);
+        return NULL;
+    }
+    program_plan plan = {
+        .ops = v[0].buf, .op_count = count_of(&v[0], sizeof(op)),
+        .widths = v[1].buf, .buffer_count = count_of(&v[1], sizeof(int64_t)),
+        .weights = v[2].buf, .weight_bytes = count_of(&v[2], 1),
+        .pages = v[3].buf, .page_count = page_bytes > 0 ? count_of(&v[3], (size_t)page_bytes) : 0,
+        .page_bytes = (size_t)page_bytes, .max_rows = (size_t)max_rows,
+    };
+    PyObject *capsule = NULL;
+    const char *fault = aligned(v, PLAN_VIEWS, 8) ? program_check(&plan) : "misaligned memory";
+    if (fault) refuse(fault);
+    else if (!(held->program = program_create(&plan, set, threads))) PyErr_NoMemory();
+    else capsule = PyCapsule_New(held, PROGRAM, drop_capsule);
+    if (!capsule) drop(held);
+    return capsule;
+}
+
+static PyObject *run(PyObject *module, PyObject *args) {
+    PyObject *capsule;
+    Py_buffer v[4];
+    if (!PyArg_ParseTuple(args, "Oy*y*y*w*", &capsule, &v[0], &v[1], &v[2], &v[3])) return NULL;
+    step s = {
+        .tokens = v[0].buf, .rows = count_of(&v[0], sizeof(int32_t)),
+        .spans = v[1].buf, .span_count = count_of(&v[1], sizeof(span)),
+        .pages = v[2].buf, .page_count = count_of(&v[2], sizeof(int32_t)),
+        .output = v[3].buf, .output_floats = count_of(&v[3], sizeof(float)),
+    };
+    held_program *held = PyCapsule_GetPointer(capsule, PROGRAM);
+    const char *fault = !held               ? "not a program"
+                        : held->running     ? "the program is already running"
+                        : !aligned(v, 4, 4) ? "misaligned memory"
+                                            : step_check(&held->program->plan, &s);
+    if (!fault) {
+        held->running = true;
+        Py_BEGIN_ALLOW_THREADS
+        program_run(held->program, &s);
+        Py_END_ALLOW_THREADS
+        held->running = false;
+    }
+    release(v, 4);
+    return fault ? refuse(fault) : Py_NewRef(Py_None);
+}
+
+static size_t logit_count(const Py_buffer *logits) {
+    size_t count = count_of(logits, sizeof(float));
+    if (count && count <= MAX_VOCABULARY && aligned(logits, 1, sizeof(float))) return count;
+    refuse("not a row of logits");
+    return 0;
+}
+
+/* These two keep the GIL: they are brief, and getting it back can take far longer. */
+static PyObject *draw(PyObject *module, PyObject *args) {
+    const kernels *set;
+    Py_buffer logits;
+    draw_request request;
+    long long top_k;
+    unsigned long long random;
+    if (!PyArg_ParseTuple(args, "O&y*dLdddK", to_kernels, &set, &logits, &request.temperature,
+                          &top_k, &request.top_p, &request.min_p, &request.max_surprise, &random))
+        return NULL;
+    request.top_k = top_k;
+    request.random = random;
+    size_t count = logit_count(&logits);
+    draw_result result = count ? draw_token(set, logits.buf, count, &request) : (draw_result){0};
+    release(&logits, 1);
+    if (!count) return NULL;
+    if (result.token < 0) Py_RETURN_NONE;
+    return Py_BuildValue("Ld", (long long)result.token, result.surprise);
+}
+
+static PyObject *normalizer(PyObject *module, PyObject *args) {
+    const kernels *set;
+    Py_buffer logits;
+    if (!PyArg_ParseTuple(args, "O&y*", to_kernels, &set, &logits)) return NULL;
+    size_t count = logit_count(&logits);
+    PyObject *result = count ? PyFloat_FromDouble(log_normalizer(set, logits.buf, count)) : NULL;
+    release(&logits, 1);
+    return result;
+}
+
+static PyMethodDef functions[] = {
+    {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"packed_bytes", packed_bytes, METH_VARARGS, NULL},
+    {"pack", pack, METH_VARARGS, NULL},
+    {"create_program", create_program, METH_VARARGS, NULL},
+    {"run", run, METH_VARARGS, NULL},
+    {"draw", draw, METH_VARARGS, NULL},
+    {"log_normalizer", normalizer, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_core", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddIntMacro(module, BLOCK) || PyModule_AddIntMacro(module, PANEL) ||
+                   PyModule_AddIntMacro(module, PAGE_TOKENS) ||
+                   PyModule_AddIntMacro(module, MAX_HEAD_SIZE) ||
+                   PyModule_AddIntMacro(module, MAX_GROUP) ||
+                   PyModule_AddIntMacro(module, MAX_THREADS) ||
+                   PyModule_AddIntMacro(module, MAX_VOCABULARY)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,48 @@
+/* The operations, each dividing its outputs between threads. */
+#ifndef FURCA_OPS_H
+#define FURCA_OPS_H
+
+#include "program.h"
+
+typedef struct {
+    const program *program;
+    const step *step;
+    const op *op;
+    size_t rows;
+} op_call;
+
+enum { ROWS_PER_ITEM = 4 };
+
+static inline size_t output_width(const op_call *call) {
+    return buffer_width(&call->program->plan, call->op->output);
+}
+
+static inline size_t input_width(const op_call *call, int input) {
+    return buffer_width(&call->program->plan, call->op->input[input]);
+}
+
+static inline float *output_row(const op_call *call, size_t row) {
+    return call->program->buffers[call->op->output] + row * output_width(call);
+}
+
+static inline const float *input_row(const op_call *call, int input, size_t row) {
+    return call->program->buffers[call->op->input[input]] + row * input_width(call, input);
+}
+
+static inline const void *weights_at(const op_call *call, int64_t offset) {
+    return call->program->plan.weights + offset;
+}
+
+void run_rowwise(const op_call *);
+
+/* Also runs the linear operations right after it that read the same input. Returns how many ran. */
+size_t run_linear(const op_call *);
+
+void run_attention(const op_call *);
+struct attention_scratch *attention_scratch_create(size_t max_rows);
+
+void pack_matrix(const kernels *, pool *, weight_format, const float *source, size_t channels,
+                 size_t inputs, uint8_t *packed);
+void unpack_channel(weight_format, const uint8_t *packed, size_t channel, size_t inputs, float *out);
+
+#endif

@@ -1,0 +1,77 @@
+#include <stdlib.h>
+
+#include "float_mode.h"
+#include "ops.h"
+
+static void *allocate_aligned(size_t bytes) {
+    void *memory;
+    return posix_memalign(&memory, LINE, bytes) ? NULL : memory;
+}
+
+static bool allocate_buffers(program *self) {
+    const program_plan *plan = &self->plan;
+    size_t widest = BLOCK;
+    self->buffers = calloc(plan->buffer_count, sizeof *self->buffers);
+    if (!self->buffers) return false;
+    for (size_t i = 1; i < plan->buffer_count; i++) {
+        size_t width = buffer_width(plan, (int64_t)i);
+        self->buffers[i] = allocate_aligned(plan->max_rows * width * sizeof(float));
+        if (!self->buffers[i]) return false;
+        widest = MAX(widest, width);
+    }
+    size_t blocks = plan->max_rows * widest / BLOCK;
+    self->quantized = allocate_aligned(blocks * self->kernels->quantized_block_bytes);
+    self->attention = attention_scratch_create(plan->max_rows);
+    self->positions = calloc(plan->max_rows, sizeof(int32_t));
+    self->wanted = calloc(plan->max_rows, sizeof(int32_t));
+    return self->quantized && self->attention && self->positions && self->wanted;
+}
+
+program *program_create(const program_plan *plan, const kernels *set, int threads) {
+    program *self = calloc(1, sizeof *self);
+    if (!self) return NULL;
+    self->plan = *plan;
+    self->kernels = set;
+    self->pool = pool_create(threads);
+    if (self->pool && allocate_buffers(self)) return self;
+    program_destroy(self);
+    return NULL;
+}
+
+void program_destroy(program *self) {
+    if (self->pool) pool_destroy(self->pool);
+    for (size_t i = 1; self->buffers && i < self->plan.buffer_count; i++) free(self->buffers[i]);
+    free(self->buffers);
+    free(self->quantized);
+    free(self->attention);
+    free(self->positions);
+    free(self->wanted);
+    free(self);
+}
+
+/* Notes each row's position and which rows are wanted, and returns how many are. */
+static size_t index_rows(program *self, const step *s) {
+    int32_t row = 0;
+    size_t wanted_rows = 0;
+    for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
+        for (int32_t i = 0; i < part->rows; i++, row++) {
+            self->positions[row] = part->position + i;
+            if (i >= part->rows - part->wanted_rows) self->wanted[wanted_rows++] = row;
+        }
+    }
+    return wanted_rows;
+}
+
+void program_run(program *self, const step *s) {
+    fenv_t mode = float_mode_enter();
+    size_t wanted_rows = index_rows(self, s);
+    self->buffers[0] = s->output;
+    for (const op *o = self->plan.ops; o < self->plan.ops + self->plan.op_count; o++) {
+        op_call call = {self, s, o, o->wanted_rows_only ? wanted_rows : s->rows};
+        if (call.rows == 0) continue;
+        if (o->code == OP_LINEAR) o += run_linear(&call) - 1;
+        else if (o->code == OP_ATTENTION) run_attention(&call);
+        else run_rowwise(&call);
+    }
+    float_mode_leave(&mode);
+}

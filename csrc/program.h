@@ -1,0 +1,89 @@
+/* A program is a list of operations over buffers, recorded once by Python and run for each step.
+ * C knows operations, never models. Programs and steps are checked before anything runs, so no
+ * input can make a kernel leave its memory. */
+#ifndef FURCA_PROGRAM_H
+#define FURCA_PROGRAM_H
+
+#include "kernels.h"
+#include "pool.h"
+
+typedef enum {
+    OP_EMBED,         /* the rows of `weight` (`size` of them) that the tokens name */
+    OP_ANGLES,        /* cosines and sines of position times each `weight`, scaled by `scalar` */
+    OP_RMS_NORM,      /* over each `size` values, with gain `weight` and epsilon `scalar` */
+    OP_LINEAR,        /* input times `weight`, plus `bias` unless that is negative */
+    OP_ROTATE,        /* each head of input 0 by the angles of input 1 */
+    OP_ATTENTION,     /* of queries, keys and values in heads of `size`; scores times `scalar` */
+    OP_SILU_MULTIPLY, /* silu(input 0) * input 1 */
+    OP_ADD,
+    OP_SELECT,        /* the wanted rows of the input */
+    OP_COUNT
+} op_code;
+
+typedef struct {
+    int64_t code, input[3], output;
+    int64_t wanted_rows_only;
+    int64_t format, weight, bias; /* weight and bias are byte offsets into the weights */
+    int64_t size;
+    int64_t page_offset; /* where this attention's state starts in a page, in bytes */
+    double scalar;
+} op;
+
+/* One sequence's part of a step. Its pages follow those of the span before it. */
+typedef struct {
+    int32_t rows, position;
+    int32_t wanted_rows; /* how many of its last rows need the program's output */
+} span;
+
+typedef struct {
+    const op *ops;
+    size_t op_count;
+    const int64_t *widths; /* floats in a row of each buffer; buffer 0 is the output */
+    size_t buffer_count;
+    const uint8_t *weights;
+    size_t weight_bytes;
+    uint8_t *pages;
+    size_t page_count, page_bytes, max_rows;
+} program_plan;
+
+typedef struct {
+    const int32_t *tokens;
+    size_t rows;
+    const span *spans;
+    size_t span_count;
+    const int32_t *pages;
+    size_t page_count;
+    float *output;
+    size_t output_floats;
+} step;
+
+typedef struct {
+    program_plan plan; /* borrowed: its memory must outlive the program */
+    const kernels *kernels;
+    pool *pool;
+    float **buffers;
+    void *quantized;
+    struct attention_scratch *attention;
+    int32_t *positions, *wanted; /* for each row of the step, and for each wanted row */
+} program;
+
+/* Each returns what is wrong, or NULL. */
+const char *program_check(const program_plan *);
+const char *step_check(const program_plan *, const step *);
+
+/* Takes a checked plan. Returns NULL if memory or threads run out. */
+program *program_create(const program_plan *, const kernels *, int threads);
+void program_destroy(program *);
+
+/* Takes a checked step. */
+void program_run(program *, const step *);
+
+static inline size_t span_pages(const span *s) {
+    return divide_up((size_t)s->position + (size_t)s->rows, PAGE_TOKENS);
+}
+
+static inline size_t buffer_width(const program_plan *plan, int64_t buffer) {
+    return (size_t)plan->widths[buffer];
+}
+
+#endif

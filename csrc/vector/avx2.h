@@ -1,0 +1,124 @@
+/* The vector primitives on AVX2, FMA and F16C. portable.h defines what they mean. */
+#include "x86.h"
+
+enum { PRODUCT_CELLS = 4, ATTENTION_CELLS = 6, ATTENTION_QUERIES = 6 };
+
+typedef struct { __m256 low, high; } vf;
+typedef struct { __m256i low, high; } vi;
+typedef vi vw;
+
+typedef struct {
+    int8_t value[BLOCK], magnitude[BLOCK];
+    float scale;
+    int32_t q4_offsets; /* two int16 that undo the 8 added to every 4-bit weight */
+} quantized_block;
+
+#define BOTH(f, a, b) (vf){f(a.low, b.low), f(a.high, b.high)}
+
+INLINE __m128i load_128(const uint16_t *p) { return _mm_loadu_si128((const __m128i *)p); }
+INLINE __m256i load_256(const uint8_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
+
+INLINE __m256 widen_bf16(const uint16_t *p) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(p)), 16));
+}
+
+INLINE vf vf_set(float x) { return (vf){_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
+INLINE vf vf_load(const float *p) { return (vf){_mm256_loadu_ps(p), _mm256_loadu_ps(p + 8)}; }
+INLINE vf vf_load_bf16(const uint16_t *p) { return (vf){widen_bf16(p), widen_bf16(p + 8)}; }
+
+INLINE vf vf_load_half(const uint16_t *p) {
+    return (vf){_mm256_cvtph_ps(load_128(p)), _mm256_cvtph_ps(load_128(p + 8))};
+}
+
+INLINE void vf_store(float *p, vf a) {
+    _mm256_storeu_ps(p, a.low);
+    _mm256_storeu_ps(p + 8, a.high);
+}
+
+INLINE void vf_store_half(uint16_t *p, vf a) {
+    _mm_storeu_si128((__m128i *)p, _mm256_cvtps_ph(a.low, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128((__m128i *)(p + 8), _mm256_cvtps_ph(a.high, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vf vf_add(vf a, vf b) { return BOTH(_mm256_add_ps, a, b); }
+INLINE vf vf_sub(vf a, vf b) { return BOTH(_mm256_sub_ps, a, b); }
+INLINE vf vf_mul(vf a, vf b) { return BOTH(_mm256_mul_ps, a, b); }
+INLINE vf vf_div(vf a, vf b) { return BOTH(_mm256_div_ps, a, b); }
+INLINE vf vf_max(vf a, vf b) { return BOTH(_mm256_max_ps, a, b); }
+INLINE vf vf_min(vf a, vf b) { return BOTH(_mm256_min_ps, a, b); }
+INLINE vf vf_abs(vf a) { return BOTH(_mm256_andnot_ps, vf_set(-0.0f), a); }
+
+INLINE vf vf_fma(vf a, vf b, vf c) {
+    return (vf){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
+}
+
+INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
+    __m256 low = _mm256_cmp_ps(a.low, b.low, _CMP_LT_OQ);
+    __m256 high = _mm256_cmp_ps(a.high, b.high, _CMP_LT_OQ);
+    return (vf){_mm256_blendv_ps(otherwise.low, then.low, low),
+                _mm256_blendv_ps(otherwise.high, then.high, high)};
+}
+
+INLINE vf vf_low_bits_as_exponent(vf a) {
+    return (vf){_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.low), 23)),
+                _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.high), 23))};
+}
+
+INLINE float vf_sum(vf a) { return sum_of_8(_mm256_add_ps(a.low, a.high)); }
+INLINE float vf_largest(vf a) { return largest_of_8(_mm256_max_ps(a.low, a.high)); }
+
+INLINE __m256i narrow(vf a) {
+    return _mm256_packs_epi32(_mm256_cvtps_epi32(a.low), _mm256_cvtps_epi32(a.high));
+}
+
+INLINE void block_store(quantized_block *block, vf low, vf high) {
+    /* Packing works within 128-bit halves, so the groups of four need putting back in order. */
+    __m256i values = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(narrow(low), narrow(high)),
+                                                 _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    _mm256_storeu_si256((__m256i *)block->value, values);
+    _mm256_storeu_si256((__m256i *)block->magnitude, _mm256_abs_epi8(values));
+    block->q4_offsets = _mm_cvtsi128_si32(_mm_mullo_epi16(paired_sums(values), _mm_set1_epi16(-8)));
+}
+
+INLINE vw vw_load_q8(const uint8_t *line) { return (vw){load_256(line), load_256(line + 32)}; }
+
+INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
+    vw w = vw_load_q8(line);
+    if (nibble) w = (vw){_mm256_srli_epi16(w.low, 4), _mm256_srli_epi16(w.high, 4)};
+    __m256i mask = _mm256_set1_epi8(15);
+    return (vw){_mm256_and_si256(w.low, mask), _mm256_and_si256(w.high, mask)};
+}
+
+/* At 4 bits a whole block's sum fits in two int16 per channel, so it is widened only at the end.
+ * At 8 bits an offset weight would saturate maddubs, so the input's sign moves to the weight. */
+INLINE vi vi_begin(weight_format format, const quantized_block *block) {
+    __m256i start = _mm256_set1_epi32(format == FORMAT_Q4 ? block->q4_offsets : 0);
+    return (vi){start, start};
+}
+
+INLINE __m256i widen_pairs(__m256i pairs) { return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)); }
+
+INLINE __m256i dot_8_channels(weight_format format, __m256i sum, __m256i w,
+                              const quantized_block *block, int group) {
+    __m256i value = _mm256_set1_epi32(four_bytes(block->value + 4 * group));
+    if (format == FORMAT_Q4) {
+        sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, value));
+    } else {
+        __m256i magnitude = _mm256_set1_epi32(four_bytes(block->magnitude + 4 * group));
+        __m256i pairs = _mm256_maddubs_epi16(magnitude, _mm256_sign_epi8(w, value));
+        sum = _mm256_add_epi32(sum, widen_pairs(pairs));
+    }
+    /* Without this the compiler reorders the integer sums into a tree, and spills its terms. */
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
+INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *block, int group) {
+    return (vi){dot_8_channels(format, sum.low, w.low, block, group),
+                dot_8_channels(format, sum.high, w.high, block, group)};
+}
+
+INLINE vf vi_end(weight_format format, vi sum) {
+    if (format == FORMAT_Q4) sum = (vi){widen_pairs(sum.low), widen_pairs(sum.high)};
+    return (vf){_mm256_cvtepi32_ps(sum.low), _mm256_cvtepi32_ps(sum.high)};
+}

@@ -1,0 +1,86 @@
+/* The vector primitives on AVX-512 with VNNI. portable.h defines what they mean. */
+#include "x86.h"
+
+enum { PRODUCT_CELLS = 8, ATTENTION_CELLS = 16, ATTENTION_QUERIES = 8 };
+
+typedef __m512 vf;
+typedef __m512i vi;
+typedef __m512i vw;
+
+/* VNNI takes unsigned weights. Each sum starts at the amount that undoes their offset. */
+typedef struct {
+    int8_t value[BLOCK];
+    float scale;
+    int32_t q8_offset, q4_offset;
+} quantized_block;
+
+INLINE __m256i load_256(const uint16_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
+
+INLINE vf vf_set(float x) { return _mm512_set1_ps(x); }
+INLINE vf vf_load(const float *p) { return _mm512_loadu_ps(p); }
+INLINE vf vf_load_half(const uint16_t *p) { return _mm512_cvtph_ps(load_256(p)); }
+
+INLINE vf vf_load_bf16(const uint16_t *p) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_256(p)), 16));
+}
+
+INLINE void vf_store(float *p, vf a) { _mm512_storeu_ps(p, a); }
+
+INLINE void vf_store_half(uint16_t *p, vf a) {
+    _mm256_storeu_si256((__m256i *)p, _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vf vf_add(vf a, vf b) { return _mm512_add_ps(a, b); }
+INLINE vf vf_sub(vf a, vf b) { return _mm512_sub_ps(a, b); }
+INLINE vf vf_mul(vf a, vf b) { return _mm512_mul_ps(a, b); }
+INLINE vf vf_div(vf a, vf b) { return _mm512_div_ps(a, b); }
+INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
+INLINE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
+INLINE vf vf_abs(vf a) { return _mm512_abs_ps(a); }
+INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+
+INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+}
+
+INLINE vf vf_low_bits_as_exponent(vf a) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(a), 23));
+}
+
+INLINE __m256 low_8(vf a) { return _mm512_castps512_ps256(a); }
+
+INLINE __m256 high_8(vf a) {
+    return _mm256_castsi256_ps(_mm512_extracti64x4_epi64(_mm512_castps_si512(a), 1));
+}
+
+INLINE float vf_sum(vf a) { return sum_of_8(_mm256_add_ps(low_8(a), high_8(a))); }
+INLINE float vf_largest(vf a) { return largest_of_8(_mm256_max_ps(low_8(a), high_8(a))); }
+
+INLINE __m128i narrow(vf a) { return _mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(a)); }
+
+INLINE void block_store(quantized_block *block, vf low, vf high) {
+    __m256i values = _mm256_set_m128i(narrow(high), narrow(low));
+    _mm256_storeu_si256((__m256i *)block->value, values);
+    int32_t sum = _mm_cvtsi128_si32(_mm_madd_epi16(paired_sums(values), _mm_set1_epi16(1)));
+    block->q8_offset = -128 * sum;
+    block->q4_offset = -8 * sum;
+}
+
+INLINE vw vw_load_q8(const uint8_t *line) {
+    return _mm512_xor_si512(_mm512_loadu_si512(line), _mm512_set1_epi32((int32_t)0x80808080));
+}
+
+INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
+    vw w = _mm512_loadu_si512(line);
+    return _mm512_and_si512(nibble ? _mm512_srli_epi32(w, 4) : w, _mm512_set1_epi32(0x0f0f0f0f));
+}
+
+INLINE vi vi_begin(weight_format format, const quantized_block *block) {
+    return _mm512_set1_epi32(format == FORMAT_Q4 ? block->q4_offset : block->q8_offset);
+}
+
+INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *block, int group) {
+    return _mm512_dpbusd_epi32(sum, w, _mm512_set1_epi32(four_bytes(block->value + 4 * group)));
+}
+
+INLINE vf vi_end(weight_format format, vi sum) { return _mm512_cvtepi32_ps(sum); }

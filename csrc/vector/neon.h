@@ -1,0 +1,101 @@
+/* The vector primitives on NEON with the dot product extension. portable.h defines what they
+ * mean. */
+#include <arm_neon.h>
+#include <string.h>
+
+enum { PRODUCT_CELLS = 4, ATTENTION_CELLS = 4, ATTENTION_QUERIES = 4 };
+
+typedef struct { float32x4_t part[4]; } vf;
+typedef struct { int32x4_t part[4]; } vi;
+typedef struct { int8x16_t part[4]; } vw;
+
+typedef struct {
+    int8_t value[BLOCK];
+    float scale;
+} quantized_block;
+
+#define EACH_PART UNROLLED for (int i = 0; i < 4; i++)
+#define PARTWISE(type, expression) type r; EACH_PART r.part[i] = (expression); return r
+
+INLINE vf vf_set(float x) { PARTWISE(vf, vdupq_n_f32(x)); }
+INLINE vf vf_load(const float *p) { PARTWISE(vf, vld1q_f32(p + 4 * i)); }
+
+INLINE vf vf_load_half(const uint16_t *p) {
+    PARTWISE(vf, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p + 4 * i))));
+}
+
+INLINE vf vf_load_bf16(const uint16_t *p) {
+    PARTWISE(vf, vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(p + 4 * i), 16)));
+}
+
+INLINE void vf_store(float *p, vf a) { EACH_PART vst1q_f32(p + 4 * i, a.part[i]); }
+
+INLINE void vf_store_half(uint16_t *p, vf a) {
+    EACH_PART vst1_u16(p + 4 * i, vreinterpret_u16_f16(vcvt_f16_f32(a.part[i])));
+}
+
+INLINE vf vf_add(vf a, vf b) { PARTWISE(vf, vaddq_f32(a.part[i], b.part[i])); }
+INLINE vf vf_sub(vf a, vf b) { PARTWISE(vf, vsubq_f32(a.part[i], b.part[i])); }
+INLINE vf vf_mul(vf a, vf b) { PARTWISE(vf, vmulq_f32(a.part[i], b.part[i])); }
+INLINE vf vf_div(vf a, vf b) { PARTWISE(vf, vdivq_f32(a.part[i], b.part[i])); }
+INLINE vf vf_abs(vf a) { PARTWISE(vf, vabsq_f32(a.part[i])); }
+INLINE vf vf_fma(vf a, vf b, vf c) { PARTWISE(vf, vfmaq_f32(c.part[i], a.part[i], b.part[i])); }
+
+INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
+    PARTWISE(vf, vbslq_f32(vcltq_f32(a.part[i], b.part[i]), then.part[i], otherwise.part[i]));
+}
+
+/* NEON's own maximum and minimum treat NaN and signed zeros differently. */
+INLINE vf vf_max(vf a, vf b) { return vf_if_less(b, a, a, b); }
+INLINE vf vf_min(vf a, vf b) { return vf_if_less(a, b, a, b); }
+
+INLINE vf vf_low_bits_as_exponent(vf a) {
+    PARTWISE(vf, vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32(a.part[i]), 23)));
+}
+
+INLINE float vf_sum(vf a) {
+    float32x4_t x = vaddq_f32(vaddq_f32(a.part[0], a.part[2]), vaddq_f32(a.part[1], a.part[3]));
+    return (x[0] + x[2]) + (x[1] + x[3]);
+}
+
+INLINE float32x4_t larger(float32x4_t a, float32x4_t b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+
+INLINE float vf_largest(vf a) {
+    float32x4_t x = larger(larger(a.part[0], a.part[2]), larger(a.part[1], a.part[3]));
+    x = larger(x, vextq_f32(x, x, 2));
+    return MAX(x[0], x[1]);
+}
+
+INLINE int8x8_t narrow(float32x4_t a, float32x4_t b) {
+    return vqmovn_s16(vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(a)), vqmovn_s32(vcvtnq_s32_f32(b))));
+}
+
+INLINE void block_store(quantized_block *block, vf low, vf high) {
+    vst1_s8(block->value, narrow(low.part[0], low.part[1]));
+    vst1_s8(block->value + 8, narrow(low.part[2], low.part[3]));
+    vst1_s8(block->value + 16, narrow(high.part[0], high.part[1]));
+    vst1_s8(block->value + 24, narrow(high.part[2], high.part[3]));
+}
+
+INLINE vw vw_load_q8(const uint8_t *line) { PARTWISE(vw, vld1q_s8((const int8_t *)line + 16 * i)); }
+
+INLINE int8x16_t unpack_nibble(uint8x16_t bytes, int nibble) {
+    uint8x16_t offset = nibble ? vshrq_n_u8(bytes, 4) : vandq_u8(bytes, vdupq_n_u8(15));
+    return vsubq_s8(vreinterpretq_s8_u8(offset), vdupq_n_s8(8));
+}
+
+INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
+    PARTWISE(vw, unpack_nibble(vld1q_u8(line + 16 * i), nibble));
+}
+
+INLINE vi vi_begin(weight_format format, const quantized_block *block) {
+    PARTWISE(vi, vdupq_n_s32(0));
+}
+
+INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *block, int group) {
+    int32_t four;
+    memcpy(&four, block->value + 4 * group, sizeof four);
+    PARTWISE(vi, vdotq_s32(sum.part[i], w.part[i], vreinterpretq_s8_s32(vdupq_n_s32(four))));
+}
+
+INLINE vf vi_end(weight_format format, vi sum) { PARTWISE(vf, vcvtq_f32_s32(sum.part[i])); }

@@ -1,0 +1,92 @@
+/* The vector primitives in plain C. This file is their definition: every other instruction set
+ * must give the same bits.
+ *
+ * vf is 16 floats and vi 16 integer sums. vw is 4 weights for each of 16 channels. */
+#include <math.h>
+
+#include "../scalar.h"
+
+enum { PRODUCT_CELLS = 4, ATTENTION_CELLS = 4, ATTENTION_QUERIES = 4 };
+
+typedef struct { float lane[LANES]; } vf;
+typedef struct { int32_t lane[LANES]; } vi;
+typedef struct { int8_t lane[LANES][4]; } vw;
+
+typedef struct {
+    int8_t value[BLOCK];
+    float scale;
+} quantized_block;
+
+#define EACH_LANE for (int i = 0; i < LANES; i++)
+#define LANEWISE(expression) vf r; EACH_LANE r.lane[i] = (expression); return r
+
+INLINE vf vf_set(float x) { LANEWISE(x); }
+INLINE vf vf_load(const float *p) { LANEWISE(p[i]); }
+INLINE vf vf_load_half(const uint16_t *p) { LANEWISE(half_to_float(p[i])); }
+INLINE vf vf_load_bf16(const uint16_t *p) { LANEWISE(bf16_to_float(p[i])); }
+INLINE void vf_store(float *p, vf a) { EACH_LANE p[i] = a.lane[i]; }
+INLINE void vf_store_half(uint16_t *p, vf a) { EACH_LANE p[i] = float_to_half(a.lane[i]); }
+
+INLINE vf vf_add(vf a, vf b) { LANEWISE(a.lane[i] + b.lane[i]); }
+INLINE vf vf_sub(vf a, vf b) { LANEWISE(a.lane[i] - b.lane[i]); }
+INLINE vf vf_mul(vf a, vf b) { LANEWISE(a.lane[i] * b.lane[i]); }
+INLINE vf vf_div(vf a, vf b) { LANEWISE(a.lane[i] / b.lane[i]); }
+INLINE vf vf_fma(vf a, vf b, vf c) { LANEWISE(fmaf(a.lane[i], b.lane[i], c.lane[i])); }
+INLINE vf vf_abs(vf a) { LANEWISE(fabsf(a.lane[i])); }
+
+/* Where a and b are equal or unordered, both give b. */
+INLINE vf vf_max(vf a, vf b) { LANEWISE(MAX(a.lane[i], b.lane[i])); }
+INLINE vf vf_min(vf a, vf b) { LANEWISE(MIN(a.lane[i], b.lane[i])); }
+
+INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
+    LANEWISE(a.lane[i] < b.lane[i] ? then.lane[i] : otherwise.lane[i]);
+}
+
+/* Moves the low bits of each lane into the exponent. */
+INLINE vf vf_low_bits_as_exponent(vf a) { LANEWISE(bits_float(float_bits(a.lane[i]) << 23)); }
+
+INLINE float vf_sum(vf a) {
+    for (int half = LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++) a.lane[i] += a.lane[i + half];
+    return a.lane[0];
+}
+
+INLINE float vf_largest(vf a) {
+    for (int half = LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++) a.lane[i] = MAX(a.lane[i], a.lane[i + half]);
+    return a.lane[0];
+}
+
+INLINE int8_t nearest_int8(float x) {
+    return fabsf(x) < 127.5f ? (int8_t)((x + 0x1.8p23f) - 0x1.8p23f) : 0;
+}
+
+/* Rounds 32 values within ±127 to the nearest integers, ties to even. */
+INLINE void block_store(quantized_block *block, vf low, vf high) {
+    EACH_LANE block->value[i] = nearest_int8(low.lane[i]);
+    EACH_LANE block->value[LANES + i] = nearest_int8(high.lane[i]);
+}
+
+INLINE vw vw_load_q8(const uint8_t *line) {
+    vw w;
+    memcpy(&w, line, sizeof w);
+    return w;
+}
+
+INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
+    vw w;
+    EACH_LANE for (int j = 0; j < 4; j++)
+        w.lane[i][j] = (int8_t)((line[4 * i + j] >> 4 * nibble & 15) - 8);
+    return w;
+}
+
+/* A block's sum is vi_begin, vi_dot for each of its 8 groups of inputs, then vi_end. What vi
+ * holds in between is each instruction set's own business. */
+INLINE vi vi_begin(weight_format format, const quantized_block *block) { return (vi){{0}}; }
+
+INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *block, int group) {
+    EACH_LANE for (int j = 0; j < 4; j++) sum.lane[i] += w.lane[i][j] * block->value[4 * group + j];
+    return sum;
+}
+
+INLINE vf vi_end(weight_format format, vi sum) { LANEWISE((float)sum.lane[i]); }

@@ -1,0 +1,115 @@
+"""The operations that an architecture is written in. Calling one records it; nothing runs."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca import _core
+
+
+class Code(IntEnum):
+    """As `op_code` in csrc/program.h."""
+
+    EMBED = 0
+    ANGLES = 1
+    RMS_NORM = 2
+    LINEAR = 3
+    ROTATE = 4
+    ATTENTION = 5
+    SILU_MULTIPLY = 6
+    ADD = 7
+    SELECT = 8
+
+
+class Format(IntEnum):
+    """As `weight_format` in csrc/layout.h."""
+
+    Q8 = 0
+    Q4 = 1
+    BF16 = 2
+
+
+# For each quantisation, the formats of ordinary matrices and of those that 4 bits hurt most.
+QUANTS = {
+    "q8": (Format.Q8, Format.Q8),
+    "q4": (Format.Q4, Format.Q8),
+    "bf16": (Format.BF16, Format.BF16),
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A checkpoint's tensor, or a constant: a matrix if it has a format, else plain floats."""
+
+    name: str
+    shape: tuple[int, ...]
+    format: Format | None = None
+    constant: bytes | None = None
+
+    @property
+    def packed_bytes(self) -> int:
+        if self.format is None:
+            return -(-self.shape[0] // 16) * 64
+        return _core.packed_bytes(self.format, self.shape[0], self.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """The result of an operation: `width` floats for each token."""
+
+    code: Code
+    width: int
+    inputs: tuple["Value", ...] = field(default=(), repr=False)
+    weight: Tensor | None = None
+    bias: Tensor | None = None
+    size: int = 0
+    scalar: float = 0.0
+
+
+class Graph:
+    """Names are those of the checkpoint's modules, without `.weight`."""
+
+    def __init__(self, quant: str) -> None:
+        self._format, self._sensitive_format = QUANTS[quant]
+        self.values: list[Value] = []
+
+    def embed(self, name: str, vocabulary_size: int, width: int) -> Value:
+        table = Tensor(f"{name}.weight", (vocabulary_size, width), self._sensitive_format)
+        return self._record(Value(Code.EMBED, width, weight=table, size=vocabulary_size))
+
+    def angles(self, frequencies: NDArray[np.float32], scale: float) -> Value:
+        table = Tensor("rotary frequencies", frequencies.shape, constant=frequencies.tobytes())
+        return self._record(Value(Code.ANGLES, 2 * len(frequencies), weight=table, scalar=scale))
+
+    def rms_norm(self, x: Value, name: str, epsilon: float, size: int | None = None) -> Value:
+        """Normalise the whole row, or each run of `size` values."""
+        size = size or x.width
+        gain = Tensor(f"{name}.weight", (size,))
+        return self._record(Value(Code.RMS_NORM, x.width, (x,), gain, size=size, scalar=epsilon))
+
+    def linear(
+        self, x: Value, name: str, width: int, *, bias: bool = False, sensitive: bool = False
+    ) -> Value:
+        """Neighbouring calls on one input run as one product."""
+        matrix_format = self._sensitive_format if sensitive else self._format
+        matrix = Tensor(f"{name}.weight", (width, x.width), matrix_format)
+        offsets = Tensor(f"{name}.bias", (width,)) if bias else None
+        return self._record(Value(Code.LINEAR, width, (x,), matrix, offsets))
+
+    def rotate(self, heads: Value, angles: Value) -> Value:
+        return self._record(Value(Code.ROTATE, heads.width, (heads, angles)))
+
+    def attention(self, q: Value, k: Value, v: Value, head_size: int, scale: float) -> Value:
+        return self._record(Value(Code.ATTENTION, q.width, (q, k, v), size=head_size, scalar=scale))
+
+    def silu_multiply(self, gate: Value, up: Value) -> Value:
+        return self._record(Value(Code.SILU_MULTIPLY, gate.width, (gate, up)))
+
+    def add(self, left: Value, right: Value) -> Value:
+        return self._record(Value(Code.ADD, left.width, (left, right)))
+
+    def _record(self, value: Value) -> Value:
+        self.values.append(value)
+        return value

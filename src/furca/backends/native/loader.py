@@ -1,0 +1,138 @@
+"""From a model's name to a running native backend."""
+
+import dataclasses
+import hashlib
+import os
+import warnings
+
+import numpy as np
+
+from furca import _core
+from furca.backends.isa import chosen_isa
+from furca.backends.native import llama
+from furca.backends.native.backend import NativeBackend
+from furca.backends.native.config import Config, read_config
+from furca.backends.native.graph import QUANTS, Graph
+from furca.backends.native.memory import plan_memory
+from furca.backends.native.packing import Packer
+from furca.backends.native.program import NUMERICS_VERSION, Program, lay_out
+from furca.backends.native.text_facts import TextFacts
+from furca.backends.seam import Facts, Identity, Loaded
+from furca.core.checks import known_names, whole_number
+from furca.core.errors import FurcaWarning, ModelFileError
+from furca.core.progress import Progress
+from furca.store.machine import usable_cores
+from furca.store.models import LocalModel, find_model
+from furca.store.safetensors import Checkpoint
+
+
+def fetch(
+    name: str | os.PathLike[str],
+    *,
+    download: bool = True,
+    update: bool = False,
+    progress: Progress | None = None,
+) -> LocalModel:
+    """Find or download a model. An unsupported one is refused before its weights are fetched."""
+    return find_model(name, download=download, update=update, progress=progress, check=read_config)
+
+
+def describe(config: Config, quant: str) -> Program:
+    graph = Graph(quant)
+    llama.describe(graph, config)
+    return lay_out(graph)
+
+
+def load_native(
+    name: str | os.PathLike[str],
+    *,
+    quant: str = "q8",
+    threads: int | None = None,
+    context: int | None = None,
+    memory_bytes: int | None = None,
+    download: bool = True,
+    progress: Progress | None = None,
+) -> Loaded:
+    known_names("quantisation", [str(quant)], QUANTS)
+    threads = usable_cores() if threads is None else threads
+    threads = whole_number("threads", threads, 1, _core.MAX_THREADS)
+    context = None if context is None else whole_number("context", context, 2)
+    isa = chosen_isa()
+    model = fetch(name, download=download, progress=progress)
+    config = read_config(model.folder)
+    text = TextFacts(model.folder, config.vocabulary_size)
+    with Checkpoint(model.folder) as checkpoint:
+        config = _settle_tying(config, checkpoint)
+        program = describe(config, quant)
+        plan = plan_memory(model.name, program, config.context, context, memory_bytes)
+        _check_tensors(model, program, checkpoint)
+        weights = Packer(
+            model=model,
+            checkpoint=checkpoint,
+            program=program,
+            quant=quant,
+            isa=isa,
+            threads=threads,
+            progress=progress,
+        ).weights()
+    if unapplied := [*config.unknown_options, *text.unapplied_options]:
+        message = f"{model.name} sets options that Furca does not apply: {', '.join(unapplied)}."
+        warnings.warn(message, FurcaWarning, stacklevel=3)
+    state_key = hashlib.sha256(f"{weights.checkpoint_digest} {program.digest}".encode())
+    facts = Facts(
+        identity=Identity(
+            name=model.name,
+            weights=weights.checkpoint_digest,
+            quant=quant,
+            numerics=NUMERICS_VERSION,
+            state_key=state_key.hexdigest(),
+        ),
+        context=plan.context,
+        tokenizer_definition=text.tokenizer_definition,
+        tokenizer_config=text.tokenizer_config,
+        template=text.template,
+        stop_ids=text.stop_ids,
+        sampling=text.sampling,
+        max_tokens=text.max_tokens,
+        details={"kernels": isa, "threads": threads, "weight_bytes": program.weight_bytes},
+    )
+    backend = NativeBackend(
+        program,
+        weights.memory,
+        head_size=config.head_size,
+        page_count=plan.page_count,
+        isa=isa,
+        threads=threads,
+    )
+    return Loaded(facts, backend)
+
+
+def _settle_tying(config: Config, checkpoint: Checkpoint) -> Config:
+    """A checkpoint may ship a head despite its config. It counts if it is no copy of the table."""
+    head, table = f"{llama.HEAD}.weight", f"{llama.EMBEDDINGS}.weight"
+    if not (config.tied_embeddings and head in checkpoint.shapes and table in checkpoint.shapes):
+        return config
+    # A head that was trained apart differs in nearly every row, so a sample of rows tells.
+    starts = range(0, config.vocabulary_size, max(config.vocabulary_size // 16, 1))
+    tied = all(
+        np.array_equal(checkpoint.read(head, row, row + 8), checkpoint.read(table, row, row + 8))
+        for row in starts
+    )
+    return dataclasses.replace(config, tied_embeddings=tied)
+
+
+def _check_tensors(model: LocalModel, program: Program, checkpoint: Checkpoint) -> None:
+    needed = {tensor.name: tensor.shape for tensor in program.offsets if tensor.constant is None}
+    remedy = "The weights do not belong to this config.json; download the model again."
+    for name, shape in needed.items():
+        if name not in checkpoint.shapes:
+            raise ModelFileError(f"{model.name} lacks the tensor {name}. {remedy}")
+        if checkpoint.shapes[name] != shape:
+            raise ModelFileError(
+                f"{name} of {model.name} has the shape {list(checkpoint.shapes[name])}, "
+                f"not {list(shape)}. {remedy}"
+            )
+    for name in checkpoint.shapes:
+        derived = name == f"{llama.HEAD}.weight" or name.endswith("rotary_emb.inv_freq")
+        if name not in needed and not derived:
+            raise ModelFileError(f"{model.name} has a tensor {name} that nothing uses. {remedy}")

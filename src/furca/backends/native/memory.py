@@ -1,0 +1,49 @@
+"""How much memory a model's state gets, and so how long its context can be."""
+
+from dataclasses import dataclass
+
+from furca.backends.native.program import Program
+from furca.backends.pages import PAGE_TOKENS, pages_for
+from furca.core.errors import InvalidInputError, MemoryLimitError
+from furca.core.units import format_bytes
+from furca.store.machine import available_memory
+
+_WORKING_BYTES = 150 * 1000**2
+_SHORTEST_DEFAULT_CONTEXT = 2048
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    context: int
+    page_count: int
+
+
+def plan_memory(
+    name: str, program: Program, longest_context: int, context: int | None, memory: int | None
+) -> MemoryPlan:
+    """By default state may take half of what the weights leave, and the context is what fits."""
+    if context is not None and context > longest_context:
+        raise InvalidInputError(
+            f"{name} has a context of at most {longest_context:,} tokens, not {context:,}. "
+            "Lower --context."
+        )
+    least = context or min(longest_context, _SHORTEST_DEFAULT_CONTEXT if memory is None else 2)
+    least_bytes = pages_for(least) * program.page_bytes
+    if memory is not None and memory < least_bytes:
+        raise MemoryLimitError(
+            f"A context of {least:,} tokens needs {format_bytes(least_bytes)} of state "
+            f"({format_bytes(program.page_bytes)} per {PAGE_TOKENS} tokens), but memory is "
+            f"{format_bytes(memory)}. Raise --memory, or lower --context."
+        )
+    available = available_memory()
+    left = available - program.weight_bytes - _WORKING_BYTES
+    state_bytes = max(left // 2, least_bytes) if memory is None else memory
+    if state_bytes > left:
+        raise MemoryLimitError(
+            f"{name} needs {format_bytes(available - left + state_bytes)} of memory "
+            f"({format_bytes(program.weight_bytes)} of weights + {format_bytes(state_bytes)} of "
+            f"state + {format_bytes(_WORKING_BYTES)} to work in), but {format_bytes(available)} is "
+            "available. Use --quant q4, a smaller model, or a lower --context or --memory."
+        )
+    page_count = state_bytes // program.page_bytes
+    return MemoryPlan(context or min(longest_context, page_count * PAGE_TOKENS), page_count)

@@ -1,0 +1,124 @@
+"""Quantises a checkpoint once, keeps the result on disk, and maps it.
+
+A packed file is the weights as the program lays them out, then the checkpoint's digest, then a
+checksum of all that. Its name holds a hash of whatever decides its content, so a changed
+checkpoint, config or numerics version simply finds no file.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import mmap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from furca import _core
+from furca.backends.native.graph import Tensor
+from furca.backends.native.program import Program
+from furca.core.errors import ModelFileError, StorageError
+from furca.core.progress import Progress
+from furca.store.atomic import atomic_write, require_space, storage_errors
+from furca.store.models import LocalModel, packed_dir
+from furca.store.safetensors import Checkpoint
+
+_FORMAT_VERSION = 1
+_DIGEST_BYTES = 32
+_CHECKSUM_BYTES = 16
+_CHUNK_FLOATS = 1 << 21
+
+# Half-precision scales reach 65,504; no trained weight comes near.
+_LARGEST_WEIGHT = 65504
+
+
+@dataclass(frozen=True)
+class PackedWeights:
+    memory: memoryview
+    checkpoint_digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packer:
+    model: LocalModel
+    checkpoint: Checkpoint
+    program: Program
+    quant: str
+    isa: str
+    threads: int
+    progress: Progress | None
+
+    def weights(self) -> PackedWeights:
+        recipe = f"{_FORMAT_VERSION} {self.checkpoint.fingerprint()} {self.program.digest}"
+        key = hashlib.sha256(recipe.encode()).hexdigest()[:24]
+        path = packed_dir(self.model) / f"{self.quant}-{key}.pack"
+        return self._open(path) or self._pack(path)
+
+    @property
+    def _file_bytes(self) -> int:
+        return self.program.weight_bytes + _DIGEST_BYTES + _CHECKSUM_BYTES
+
+    def _open(self, path: Path) -> PackedWeights | None:
+        """None if the file is missing or damaged. Checking it also brings it into memory."""
+        try:
+            with path.open("rb") as stream:
+                mapped = mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+        except (OSError, ValueError):
+            return None
+        with contextlib.suppress(AttributeError, OSError):
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+        content = memoryview(mapped)
+        body, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+        if len(content) != self._file_bytes or xxhash.xxh3_128_digest(body) != checksum:
+            return None
+        return PackedWeights(body[:-_DIGEST_BYTES], body[-_DIGEST_BYTES:].hex())
+
+    def _pack(self, path: Path) -> PackedWeights:
+        from filelock import FileLock  # slow to import, and only a first load needs it
+
+        with storage_errors("write", path), FileLock(path.with_name(f"{self.quant}.lock")):
+            if packed_meanwhile := self._open(path):
+                return packed_meanwhile
+            for stale in path.parent.glob(f"{self.quant}-*.pack"):
+                stale.unlink(missing_ok=True)
+            require_space(path.parent, self._file_bytes, f"Packing {self.model.name}")
+            self._write(path)
+            weights = self._open(path)
+        if weights is None:
+            raise StorageError(f"{path} cannot be read back. Set FURCA_HOME to another disk.")
+        return weights
+
+    def _write(self, path: Path) -> None:
+        checksum = xxhash.xxh3_128()
+        digest = bytes.fromhex(self.checkpoint.digest(self.progress))
+        with atomic_write(path) as stream:
+            for piece in itertools.chain(*map(self._pieces, self.program.offsets), [digest]):
+                checksum.update(piece)
+                stream.write(piece)
+                if self.progress:
+                    self.progress("Packing", stream.tell(), self._file_bytes - _CHECKSUM_BYTES)
+            stream.write(checksum.digest())
+
+    def _pieces(self, tensor: Tensor) -> Iterator[bytes]:
+        """A tensor's packed bytes, a few rows at a time, so that little is ever held as floats."""
+        if tensor.format is None:
+            floats = tensor.constant or self._read(tensor, 0, None).tobytes()
+            yield floats.ljust(tensor.packed_bytes, b"\0")
+            return
+        channels, inputs = tensor.shape
+        rows = max(_CHUNK_FLOATS // inputs // _core.PANEL, 1) * _core.PANEL
+        for start in range(0, channels, rows):
+            chunk = self._read(tensor, start, start + rows)
+            yield _core.pack(self.isa, self.threads, tensor.format, chunk, inputs)
+
+    def _read(self, tensor: Tensor, start: int, stop: int | None) -> NDArray[np.float32]:
+        floats = self.checkpoint.read(tensor.name, start, stop)
+        if not -_LARGEST_WEIGHT <= floats.min() <= floats.max() <= _LARGEST_WEIGHT:
+            raise ModelFileError(
+                f"{tensor.name} of {self.model.name} holds NaN, infinite or huge values. "
+                "Download or convert the model again."
+            )
+        return floats

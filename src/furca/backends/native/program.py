@@ -1,0 +1,123 @@
+"""Lays a recorded graph out for the C core: buffers, weight offsets and the place of state."""
+
+import dataclasses
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.backends.native.graph import Code, Graph, Tensor, Value
+from furca.backends.pages import PAGE_TOKENS
+
+# Names the arithmetic of csrc/ and of the sampler. Raise it with any change that alters a bit.
+NUMERICS_VERSION = 1
+
+# As `op` in csrc/program.h.
+OP = np.dtype(
+    [
+        ("code", "i8"),
+        ("input", "i8", 3),
+        ("output", "i8"),
+        ("wanted_rows_only", "i8"),
+        ("format", "i8"),
+        ("weight", "i8"),
+        ("bias", "i8"),
+        ("size", "i8"),
+        ("page_offset", "i8"),
+        ("scalar", "f8"),
+    ]
+)
+_NONE = -1
+
+
+@dataclass(frozen=True)
+class Program:
+    ops: NDArray[np.void]
+    widths: NDArray[np.int64]
+    offsets: Mapping[Tensor, int]
+    """Where each tensor lies in the packed weights, in the order of first use."""
+    weight_bytes: int
+    page_bytes: int
+
+    @property
+    def digest(self) -> str:
+        """Of everything but the checkpoint's own numbers that decides the bits."""
+        constants = b"".join(tensor.constant or b"" for tensor in self.offsets)
+        described = f"{NUMERICS_VERSION} {[(t.name, t.shape) for t in self.offsets]}".encode()
+        return hashlib.sha256(described + constants + self.ops.tobytes()).hexdigest()
+
+
+def lay_out(graph: Graph) -> Program:
+    """The graph's last value is the program's output."""
+    values, every_row = _select_wanted_rows(graph.values)
+    buffers, widths = _assign_buffers(values)
+    offsets: dict[Tensor, int] = {}
+    weight_bytes = page_bytes = 0
+    ops = []
+    for value in values:
+        for tensor in (value.weight, value.bias):
+            if tensor and tensor not in offsets:
+                offsets[tensor] = weight_bytes
+                weight_bytes += tensor.packed_bytes
+        inputs = [buffers[source] for source in value.inputs]
+        ops.append(
+            (
+                value.code,
+                inputs + [_NONE] * (3 - len(inputs)),
+                buffers[value],
+                value not in every_row,
+                value.weight.format or 0 if value.weight else 0,
+                offsets[value.weight] if value.weight else _NONE,
+                offsets[value.bias] if value.bias else _NONE,
+                value.size,
+                page_bytes,
+                value.scalar,
+            )
+        )
+        if value.code is Code.ATTENTION:  # a key and a value, of two bytes a number
+            page_bytes += 2 * 2 * value.inputs[1].width * PAGE_TOKENS
+    return Program(np.array(ops, OP), np.array(widths, np.int64), offsets, weight_bytes, page_bytes)
+
+
+def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], set[Value]]:
+    """Rewrite the graph so that what feeds no attention runs only on rows that want output.
+
+    Returns the new values, and those of them that run on every row.
+    """
+    every_row: set[Value] = set()
+    for value in reversed(values):
+        if value in every_row or value.code is Code.ATTENTION or not value.inputs:
+            every_row.update((value, *value.inputs))
+    ordered: list[Value] = []
+    narrowed: dict[Value, Value] = {}
+    for value in values:
+        if value in every_row:
+            ordered.append(value)
+            continue
+        for source in value.inputs:
+            if source not in narrowed:
+                narrowed[source] = Value(Code.SELECT, source.width, (source,))
+                ordered.append(narrowed[source])
+        inputs = tuple(narrowed[source] for source in value.inputs)
+        narrowed[value] = dataclasses.replace(value, inputs=inputs)
+        ordered.append(narrowed[value])
+    return ordered, every_row
+
+
+def _assign_buffers(values: Sequence[Value]) -> tuple[dict[Value, int], list[int]]:
+    """Give each value a buffer of its width, reusing one once its value was last read."""
+    last_reader = {source: value for value in values for source in value.inputs}
+    buffers, widths = {values[-1]: 0}, [values[-1].width]
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    for value in values[:-1]:
+        if not free[value.width]:
+            free[value.width].append(len(widths))
+            widths.append(value.width)
+        buffers[value] = free[value.width].pop()
+        for source in dict.fromkeys(value.inputs):
+            if last_reader[source] is value:
+                free[source.width].append(buffers[source])
+    return buffers, widths

@@ -1,0 +1,99 @@
+"""Rotary frequencies. Powers and logarithms use `decimal`, which is the same everywhere."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Context, Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.backends.native.options import Options
+
+_DECIMAL = Context(prec=25)
+
+
+@dataclass(frozen=True)
+class Rotary:
+    frequencies: NDArray[np.float64]
+    context: int
+    scale: float = 1.0
+
+
+def read_rotary(config: Options, head_size: int, context: int) -> Rotary:
+    has_scaling = bool(config.raw("rope_scaling"))
+    config.raw("rope_parameters")
+    options = config.section("rope_scaling" if has_scaling else "rope_parameters")
+    theta = options.number("rope_theta", config.number("rope_theta", 10000.0))
+    if theta <= 1:
+        raise (options if options.has("rope_theta") else config).unsupported("rope_theta")
+    for source in (config, options):
+        source.require("partial_rotary_factor", 1)
+    for key in ("rope_type", "type"):
+        options.require(key, *_SCALINGS)
+    kind = options.raw("rope_type") or options.raw("type") or "default"
+    exponents = (_log(theta) * -pair / head_size for pair in range(0, head_size, 2))
+    plain = np.array([float(_DECIMAL.exp(Decimal(exponent))) for exponent in exponents])
+    rotary = _SCALINGS[kind](options, Rotary(plain, context), theta)
+    for key in options.unread():
+        raise options.unsupported(key)
+    return rotary
+
+
+def _log(x: float) -> float:
+    return float(_DECIMAL.ln(Decimal(x)))
+
+
+def _linear(options: Options, plain: Rotary, theta: float) -> Rotary:
+    return Rotary(plain.frequencies / options.number("factor"), plain.context)
+
+
+def _llama3(options: Options, plain: Rotary, theta: float) -> Rotary:
+    """Slow pairs are stretched by the factor, fast ones are kept, and those between are blended."""
+    low, high = options.number("low_freq_factor"), options.number("high_freq_factor")
+    if high <= low:
+        raise options.unsupported("high_freq_factor", "it must exceed low_freq_factor")
+    trained = options.count("original_max_position_embeddings", plain.context)
+    turns = plain.frequencies * trained / math.tau
+    kept = np.clip((turns - low) / (high - low), 0, 1)
+    return Rotary(_blend(plain, options.number("factor"), kept), plain.context)
+
+
+def _yarn(options: Options, plain: Rotary, theta: float) -> Rotary:
+    trained = options.count("original_max_position_embeddings", plain.context)
+    factor = options.number("factor", plain.context / trained)
+    pairs = len(plain.frequencies)
+
+    def pair_that_turns(times: float) -> float:
+        return pairs * _log(trained / (times * math.tau)) / _log(theta)
+
+    def magnitude(weight: float) -> float:
+        return 1 + 0.1 * weight * _log(factor) if factor > 1 else 1.0
+
+    first = pair_that_turns(options.number("beta_fast", 32))
+    last = pair_that_turns(options.number("beta_slow", 1))
+    if options.flag("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
+    kept = 1 - np.clip((np.arange(pairs) - first) / (last - first or 0.001), 0, 1)
+    scale = magnitude(1)
+    if all([options.raw("mscale"), options.raw("mscale_all_dim")]):
+        scale = magnitude(options.number("mscale")) / magnitude(options.number("mscale_all_dim"))
+    options.raw("finetuned")  # a note from the authors of YaRN, with no effect
+    return Rotary(
+        _blend(plain, factor, kept),
+        min(max(plain.context, int(trained * factor)), 1 << 24),
+        options.number("attention_factor", scale),
+    )
+
+
+def _blend(plain: Rotary, factor: float, kept: NDArray[np.float64]) -> NDArray[np.float64]:
+    return plain.frequencies * kept + plain.frequencies / factor * (1 - kept)
+
+
+_SCALINGS: dict[str, Callable[[Options, Rotary, float], Rotary]] = {
+    "default": lambda options, plain, theta: plain,
+    "linear": _linear,
+    "llama3": _llama3,
+    "yarn": _yarn,
+}

@@ -1,0 +1,103 @@
+"""What a Hugging Face folder says about text: tokenizer, chat template and generation defaults."""
+
+from pathlib import Path
+from typing import Any
+
+from furca.core.checks import whole_number
+from furca.core.errors import InvalidInputError, ModelFileError
+from furca.core.sampling import Sampling
+from furca.store.text_files import read_json, read_text
+
+_SAMPLING_KEYS = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+)
+
+# Generation options that Furca does not apply, each with the value at which it does nothing.
+_UNAPPLIED = {
+    "bad_words_ids": [],
+    "begin_suppress_tokens": [],
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "no_repeat_ngram_size": 0,
+    "num_beams": 1,
+    "sequence_bias": [],
+    "stop_strings": [],
+    "suppress_tokens": [],
+    "typical_p": 1,
+}
+
+
+class TextFacts:
+    def __init__(self, folder: Path, vocabulary_size: int) -> None:
+        self._folder = folder
+        tokenizer = folder / "tokenizer.json"
+        self.tokenizer_definition = read_text(tokenizer) if tokenizer.exists() else None
+        self.tokenizer_config = self._json("special_tokens_map.json") | {
+            key: value
+            for key, value in self._json("tokenizer_config.json").items()
+            if value is not None
+        }
+        config = self._json("config.json")
+        self.tokenizer_config["model_type"] = config.get("model_type")
+        self.template = self._template()
+        generation = self._json("generation_config.json")
+        self.unapplied_options = [
+            key for key, idle in _UNAPPLIED.items() if generation.get(key) not in (None, idle)
+        ]
+        try:
+            self.sampling = _sampling(generation, vocabulary_size)
+            limit = generation.get("max_new_tokens")
+            self.max_tokens = None if limit is None else whole_number("max_new_tokens", limit, 1)
+            self.stop_ids = _stop_ids(generation) | _stop_ids(config)
+        except InvalidInputError as error:
+            raise ModelFileError(f"In the generation config of {folder}, {error}") from None
+
+    def _json(self, name: str) -> dict[str, Any]:
+        path = self._folder / name
+        return read_json(path) if path.exists() else {}
+
+    def _template(self) -> str | dict[str, str] | None:
+        path = self._folder / "chat_template.jinja"
+        if path.exists():
+            others = sorted(self._folder.glob("additional_chat_templates/*.jinja"))
+            return {"default": read_text(path)} | {other.stem: read_text(other) for other in others}
+        template = self._json("chat_template.json").get("chat_template")
+        match self.tokenizer_config.get("chat_template", template):
+            case None:
+                return None
+            case str(source):
+                return source
+            case list(named) if all(map(_is_named_template, named)):
+                return {entry["name"]: entry["template"] for entry in named}
+        raise ModelFileError(f"The chat_template of {self._folder} is not a template's text.")
+
+
+def _is_named_template(entry: object) -> bool:
+    return isinstance(entry, dict) and all(
+        isinstance(entry.get(key), str) for key in ("name", "template")
+    )
+
+
+def _sampling(generation: dict[str, Any], vocabulary_size: int) -> Sampling:
+    settings = {key: generation.get(key) for key in _SAMPLING_KEYS}
+    if generation.get("do_sample") is False:
+        settings["temperature"] = 0
+    if settings["top_k"] == -1:  # how some publishers write "off"
+        settings["top_k"] = 0
+    return Sampling().changed(settings, vocabulary_size)
+
+
+def _stop_ids(config: dict[str, Any]) -> frozenset[int]:
+    ids = config.get("eos_token_id")
+    listed = ids if isinstance(ids, list) else [] if ids is None else [ids]
+    return frozenset(whole_number("eos_token_id", token, 0) for token in listed)

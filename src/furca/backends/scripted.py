@@ -1,0 +1,85 @@
+"""A backend with no weights, whose logits spell replies given in advance."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, pages_for
+from furca.backends.seam import Abilities, Cue, Logits, Work
+
+TOKEN_BYTES = 4
+
+# Far enough ahead that no temperature or penalty in range puts another token first.
+_SPELLED_LOGIT = 1e7
+
+
+@dataclass(frozen=True)
+class Script:
+    """One reply's tokens. After them comes the error, or else the stop token."""
+
+    tokens: Sequence[int]
+    error: Exception | None = None
+
+
+class ScriptedBackend(PagedBackend):
+    """Its state is the tokens themselves, paged as real state is.
+
+    A cue holds the prompt's length, the number of the reply's error (0 for none) and the reply.
+    So a fork, a restore or a resumed file goes on with the reply that was bound to it.
+    """
+
+    abilities = Abilities(exact=True, rewindable=True)
+    step_tokens = 128
+
+    def __init__(
+        self,
+        next_script: Callable[[Sequence[int]], Script],
+        *,
+        vocabulary_size: int,
+        stop_id: int,
+        capacity_tokens: int,
+    ) -> None:
+        super().__init__(PAGE_TOKENS * TOKEN_BYTES, pages_for(capacity_tokens))
+        self.vocabulary_size = vocabulary_size
+        self._next_script = next_script
+        self._stop_id = stop_id
+        self._errors: list[Exception] = []
+        self._binding = threading.Lock()
+
+    def cue(self, prompt: Sequence[int]) -> Cue:
+        with self._binding:
+            script = self._next_script(prompt)
+            if script.error is None:
+                return (len(prompt), 0, *script.tokens)
+            self._errors.append(script.error)
+            return (len(prompt), len(self._errors), *script.tokens)
+
+    def run(self, batch: Sequence[Work[PagedState]]) -> list[Logits | Exception]:
+        for work in batch:
+            self._read(work.state, work.tokens)
+        return [self._spell(work) for work in batch]
+
+    def _read(self, state: PagedState, tokens: Sequence[int]) -> None:
+        self._extend(state, len(tokens))
+        slots = self._pages.view(np.int32)
+        for position, token in enumerate(tokens, state.length - len(tokens)):
+            slots[state.pages[position // PAGE_TOKENS], position % PAGE_TOKENS] = token
+
+    def _spell(self, work: Work[PagedState]) -> Logits | Exception:
+        logits = np.zeros((work.logit_rows, self.vocabulary_size), np.float32)
+        if len(work.cue) < 2:
+            return logits
+        prompt_length, error_number, reply = work.cue[0], work.cue[1], work.cue[2:]
+        first = work.state.length - prompt_length - work.logit_rows + 1
+        for row, index in enumerate(range(first, first + work.logit_rows)):
+            if index >= len(reply) and 0 < error_number <= len(self._errors):
+                return self._errors[error_number - 1]
+            if index >= 0:
+                logits[row, reply[index] if index < len(reply) else self._stop_id] = _SPELLED_LOGIT
+        return logits
+
+    def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
+        page[first_slot * TOKEN_BYTES :] = 0

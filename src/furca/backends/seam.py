@@ -1,0 +1,135 @@
+"""What the layers above know of a model: its facts, and a backend that owns its state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.core.sampling import Sampling
+
+Logits: TypeAlias = NDArray[np.float32]
+
+# What a backend bound to a generation when it opened. It travels with snapshots.
+Cue: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    exact: bool
+    """The same bits whatever the batch, chunking, threads or processor."""
+    rewindable: bool
+    """State can be cut at any position."""
+    observable: bool = False
+    images: bool = False
+
+
+class State(Protocol):
+    """One sequence's model state. Only its backend looks inside."""
+
+    @property
+    def length(self) -> int:
+        """How many tokens it has read."""
+
+
+S = TypeVar("S", bound=State)
+
+
+@dataclass(frozen=True)
+class Work(Generic[S]):
+    """One sequence's part of a step."""
+
+    state: S
+    tokens: Sequence[int]
+    logit_rows: int
+    """How many of the last tokens need logits."""
+    cue: Cue = ()
+
+
+class Backend(Protocol[S]):
+    """Every method but `cue` is called from one thread at a time.
+
+    A cost is in bytes and allocates nothing. None means that the backend does not know.
+    """
+
+    abilities: Abilities
+    vocabulary_size: int
+    step_tokens: int
+    """The most tokens that one step takes."""
+
+    @property
+    def capacity_bytes(self) -> int:
+        """The memory budget for all states together."""
+
+    @property
+    def used_bytes(self) -> int: ...
+
+    def cue(self, prompt: Sequence[int]) -> Cue:
+        """Called once as each generation opens."""
+
+    def open(self) -> S:
+        """An empty state."""
+
+    def run(self, batch: Sequence[Work[S]]) -> list[Logits | Exception]:
+        """Advance each state by its tokens. An error in the result fails that sequence alone."""
+
+    def fork(self, state: S) -> S: ...
+
+    def resume_point(self, state: S, length: int) -> int:
+        """The greatest length up to `length` that the state can be cut to."""
+
+    def truncate(self, state: S, length: int) -> None: ...
+
+    def free(self, state: S) -> None: ...
+
+    def export_block(self, state: S, start: int, stop: int) -> memoryview:
+        """The state of tokens `start` to `stop`, where `start` is a multiple of 256."""
+
+    def import_block(self, state: S, data: memoryview, tokens: int) -> None:
+        """Append an exported block that starts at the state's length, or raise ValueError."""
+
+    def held_bytes(self, state: S) -> int | None:
+        """What the state keeps alive, whether or not others share it."""
+
+    def fork_bytes(self, state: S) -> int | None:
+        """The most that a fork of the state copies, at once or later."""
+
+    def growth_bytes(self, state: S, tokens: int) -> int | None:
+        """The most that `used_bytes` can rise while the state reads that many more tokens."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Which model this is, as far as stored state and snapshots care."""
+
+    name: str
+    weights: str
+    """A digest of the weights as published."""
+    quant: str
+    numerics: int
+    """The version of the backend's arithmetic."""
+    state_key: str
+    """A digest of all that decides the state's bits, apart from the tokens."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    identity: Identity
+    context: int
+    tokenizer_definition: str | None
+    tokenizer_config: Mapping[str, Any]
+    template: str | Mapping[str, str] | None
+    stop_ids: frozenset[int]
+    sampling: Sampling
+    max_tokens: int | None = None
+    details: Mapping[str, Any]
+    """Whatever else a person may want to know, such as the kernels in use."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    facts: Facts
+    backend: Backend[Any]

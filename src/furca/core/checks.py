@@ -1,0 +1,60 @@
+"""Checks of the values that callers pass, each returning the value in its plain type."""
+
+import difflib
+import math
+import numbers
+import reprlib
+from collections.abc import Collection, Iterable
+
+from furca.core.errors import InvalidInputError
+
+
+def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number and (high is None or number <= high):
+            return number
+    limits = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+    raise InvalidInputError(f"{name} must be a whole number {limits}, not {_shown(value)}.")
+
+
+def real_number(name: str, value: object, low: float, high: float) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        try:
+            number = float(value)
+        except OverflowError:
+            number = math.nan
+        if low <= number <= high:
+            return number
+    raise InvalidInputError(
+        f"{name} must be a number from {low:g} to {high:g}, not {_shown(value)}."
+    )
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInputError(f"{name} must be True or False, not {_shown(value)}.")
+    return value
+
+
+def token_ids(name: str, values: Iterable[object], vocabulary_size: int) -> list[int]:
+    return [
+        value
+        if type(value) is int and 0 <= value < vocabulary_size
+        else whole_number(f"The token id at {name}[{index}]", value, 0, vocabulary_size - 1)
+        for index, value in enumerate(values)
+    ]
+
+
+def known_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
+            raise InvalidInputError(f"There is no {kind} {_shown(name)}. {hint}")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a number that large"
+    return reprlib.repr(value)

@@ -1,0 +1,94 @@
+"""Snapshots, forks and restores. None of them runs the model or draws a token.
+
+A snapshot is simply a slot that nobody advances.
+"""
+
+import dataclasses
+from typing import Any
+
+from furca.backends.seam import Backend, State
+from furca.core.costs import Cost, Estimate
+from furca.engine.budget import Ledger
+from furca.engine.memory import Memory
+from furca.engine.sequence import Sequence
+from furca.engine.slot import Slot
+
+_POINTER_BYTES = 8
+
+
+class Branching:
+    def __init__(self, backend: Backend[Any], memory: Memory, ledger: Ledger) -> None:
+        self._backend = backend
+        self._memory = memory
+        self._ledger = ledger
+
+    def estimate(self, slot: Slot, predictions: int) -> Estimate:
+        predictions = min(predictions, slot.sequence.tokens_left)
+        input_tokens = slot.tokens_owed + predictions - 1 if predictions else 0
+        state = slot.state or self._backend.open()
+        growth_bytes = self._backend.growth_bytes(state, input_tokens)
+        if slot.state is None:
+            self._backend.free(state)
+        return Estimate(
+            snapshot=self._cost(slot, snapshots=1),
+            fork=self._cost(slot, branches=1),
+            growth_bytes=growth_bytes,
+            input_tokens=input_tokens,
+        )
+
+    def snapshot(self, source: Slot) -> Slot:
+        with self._ledger.reserve(self._cost(source, snapshots=1), "a snapshot") as reservation:
+            slot = Slot(source.model_name, source.sequence.copy(), reservation=reservation)
+            self._memory.install(slot, self._fork_state(source))
+        return slot
+
+    def fork(self, snapshot: Slot, sequence: Sequence) -> Slot:
+        """`sequence` is a copy of the snapshot's, perhaps with other settings."""
+        with self._ledger.reserve(self._cost(snapshot, branches=1), "a fork") as reservation:
+            slot = Slot(snapshot.model_name, sequence, reservation=reservation)
+            self._memory.install(slot, self._fork_state(snapshot))
+        slot.note_prompt_read(reused=True)
+        self.release_if_ended(slot)
+        return slot
+
+    def restore(self, slot: Slot, snapshot: Slot) -> None:
+        # A fork that had ended gave its place back, and must be admitted again to go on.
+        previous = slot.reservation
+        readmit = previous is not None and not previous.held and not snapshot.sequence.ended_by
+        cost = self._cost(snapshot, branches=1)
+        if cost and not readmit:
+            cost = Cost(copied_bytes=cost.copied_bytes)
+        with self._ledger.reserve(cost, "a restore") as reservation:
+            sequence, state = snapshot.sequence.copy(), self._fork_state(snapshot)
+        # Nothing below can fail.
+        self._memory.install(slot, state)
+        if sequence.origin is not slot.sequence.origin:
+            slot.tally = dataclasses.replace(slot.tally, cached_tokens=0, prompt_tokens_read=0)
+        slot.sequence, slot.error = sequence, None
+        slot.epoch += 1
+        slot.reservation = reservation if readmit else previous
+        slot.note_prompt_read(reused=True)
+        self.release_if_ended(slot)
+
+    def release_if_ended(self, slot: Slot) -> None:
+        if slot.sequence.ended_by:
+            slot.tally.final_state_tokens = slot.computed_tokens
+            self._memory.install(slot, None)
+            self._ledger.release(slot.reservation)
+
+    def _fork_state(self, slot: Slot) -> State | None:
+        return None if slot.state is None else self._backend.fork(slot.state)
+
+    def _cost(self, slot: Slot, *, snapshots: int = 0, branches: int = 0) -> Cost | None:
+        sequence, state = slot.sequence, slot.state
+        lists = _POINTER_BYTES * (len(sequence.tokens) + len(sequence.output) + len(sequence.turn))
+        held = 0 if state is None else self._backend.held_bytes(state)
+        copied = 0 if state is None else self._backend.fork_bytes(state)
+        if held is None or copied is None:
+            return None
+        return Cost(
+            snapshots=snapshots,
+            branches=branches,
+            retained_bytes=lists + held,
+            copied_bytes=lists + copied,
+        )

@@ -1,0 +1,89 @@
+"""The prefix cache's tier on disk.
+
+Blocks are copied out of the tree one at a time, on the engine's thread, and written on another.
+So nothing is pinned while it waits: what the tree has evicted by then is simply not written.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from furca.backends.seam import Backend
+from furca.engine.prefix_tree import PrefixTree
+from furca.store.blocks import Block, BlockStore
+
+_MAX_BACKLOG = 1024
+
+
+@dataclass
+class _Pending:
+    scope: str
+    tokens: list[int]
+    blocks: deque[tuple[int, int]] | None = None
+    """Looked up when its turn comes, since those before it may store some."""
+
+
+class DiskTier:
+    def __init__(
+        self,
+        store: BlockStore,
+        state_key: str,
+        backend: Backend[Any],
+        tree: PrefixTree,
+        on_written: Callable[[], None],
+    ) -> None:
+        self._store = store
+        self._state_key = state_key
+        self._backend = backend
+        self._tree = tree
+        self._on_written = on_written
+        self._backlog: deque[_Pending] = deque(maxlen=_MAX_BACKLOG)
+        self._idle = threading.Event()
+        self._idle.set()
+
+    def read(self, scope: str, tokens: list[int], start: int) -> Iterator[Block]:
+        return self._store.read(self._key(scope), tokens, start)
+
+    def keep(self, scope: str, tokens: list[int]) -> None:
+        self._backlog.append(_Pending(scope, tokens))
+
+    def write_some(self) -> None:
+        """Start on the next block, unless one is being written."""
+        if self._idle.is_set() and (write := self._next_write()):
+            self._idle.clear()
+            try:
+                threading.Thread(target=write, name="furca-cache", daemon=True).start()
+            except RuntimeError:  # The interpreter is exiting, and starts no more threads.
+                write()
+
+    def flush(self) -> None:
+        self._idle.wait()
+        while write := self._next_write():
+            write()
+
+    def _next_write(self) -> Callable[[], None] | None:
+        while self._backlog:
+            pending = self._backlog[0]
+            key, tokens = self._key(pending.scope), pending.tokens
+            if pending.blocks is None:
+                pending.blocks = deque(self._store.missing(key, tokens))
+            if pending.blocks:
+                start, stop = pending.blocks.popleft()
+                match = self._tree.longest(pending.scope, tokens[:stop])
+                if match and match.length == stop:
+                    data = self._backend.export_block(match.state, start, stop)
+                    return lambda: self._write(key, tokens, start, stop, data)
+            self._backlog.popleft()
+        return None
+
+    def _write(self, key: str, tokens: list[int], start: int, stop: int, data: memoryview) -> None:
+        try:
+            self._store.write(key, tokens, start, stop, data)
+        finally:
+            self._idle.set()
+            self._on_written()
+
+    def _key(self, scope: str) -> str:
+        return f"{self._state_key} {scope!a}"

@@ -1,0 +1,135 @@
+"""The one generation loop's body: plan a step, run it, commit it. Used from one thread."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from furca.backends.seam import Backend, Logits
+from furca.core.costs import Budget, MemoryUse
+from furca.core.errors import FurcaError, MemoryLimitError
+from furca.core.events import EndedBy, Prefill
+from furca.core.units import format_bytes
+from furca.engine.branching import Branching
+from furca.engine.budget import Ledger
+from furca.engine.disk_tier import DiskTier
+from furca.engine.memory import Memory
+from furca.engine.prefix_tree import PrefixTree
+from furca.engine.sampler import Sampler
+from furca.engine.scheduler import Scheduler
+from furca.engine.slot import Slot
+from furca.store.blocks import BlockStore
+
+
+class Engine:
+    def __init__(
+        self,
+        backend: Backend[Any],
+        *,
+        budget: Budget,
+        store: BlockStore | None,
+        state_key: str,
+        wake: Callable[[], None],
+    ) -> None:
+        """`wake` is called from another thread when `housekeep` may have something to do."""
+        tree = PrefixTree(backend)
+        self._backend = backend
+        self._disk = DiskTier(store, state_key, backend, tree, wake) if store else None
+        self._ledger = Ledger(budget)
+        self._sampler = Sampler()
+        self.memory = Memory(backend, tree, self._disk)
+        self.branching = Branching(backend, self.memory, self._ledger)
+        self._scheduler = Scheduler(backend, self.memory)
+
+    def step(self, runnable: list[Slot]) -> None:
+        started = time.perf_counter()
+        plan = self._scheduler.plan(runnable)
+        if plan.too_large:
+            self._fail(plan.too_large, self._too_large(plan.too_large))
+            return
+        results = self._backend.run(list(plan.work.values()))
+        seconds = time.perf_counter() - started
+        for slot, result in zip(plan.work, results, strict=True):
+            self._account(slot, seconds)
+            if isinstance(result, Exception):
+                self._fail(slot, result)
+                continue
+            try:
+                self._commit(slot, result)
+            except FurcaError as error:
+                self._fail(slot, error)
+
+    def end(self, slot: Slot, ended_by: EndedBy) -> None:
+        if not (slot.sequence.ended_by or slot.error):
+            slot.emit(slot.sequence.end(ended_by))
+            slot.emit_finished()
+            self.release(slot)
+
+    def release(self, slot: Slot) -> None:
+        self.memory.release(slot)
+        self._ledger.release(slot.reservation)
+
+    def load(self, slot: Slot, blocks: list[tuple[int, memoryview]]) -> None:
+        """Give a resumed slot its stored state, as far as there is room."""
+        for tokens, data in blocks:
+            if not self.memory.load(slot, slot.computed_tokens, tokens, data):
+                break
+        slot.note_prompt_read(reused=True)
+        self.branching.release_if_ended(slot)
+
+    def clear_cache(self) -> None:
+        self.flush()
+        self.memory.clear_cache()
+
+    def memory_use(self) -> MemoryUse:
+        return MemoryUse(
+            capacity_bytes=self._backend.capacity_bytes,
+            used_bytes=self._backend.used_bytes,
+            budget_used=self._ledger.used,
+        )
+
+    def housekeep(self) -> None:
+        if self._disk:
+            self._disk.write_some()
+
+    def flush(self) -> None:
+        """Wait until the disk tier has all that it is owed."""
+        if self._disk:
+            self._disk.flush()
+
+    def _account(self, slot: Slot, seconds: float) -> None:
+        self.memory.advanced(slot)
+        slot.note_prompt_read(reused=False)
+        tally = slot.tally
+        if slot.computed_tokens <= slot.sequence.prompt_tokens:
+            tally.prefill_seconds += seconds
+        else:
+            tally.decode_seconds += seconds
+        tally.peak_memory_pressure = max(tally.peak_memory_pressure, self.memory.pressure)
+
+    def _commit(self, slot: Slot, logits: Logits) -> None:
+        sequence = slot.sequence
+        if slot.on_logits:
+            slot.on_logits(slot.logits_given, logits)
+            slot.logits_given += len(logits)
+            if not slot.tokens_owed:
+                self.end(slot, "length")
+        elif slot.tokens_owed:
+            slot.emit([Prefill(slot.computed_tokens, len(sequence.tokens))])
+        else:
+            token = sequence.choose(logits[-1], self._sampler)
+            slot.emit([token, *sequence.commit(token)])
+            if sequence.ended_by:
+                slot.emit_finished()
+                self.release(slot)
+            elif len(sequence.output) == 1:
+                self.memory.persist(slot)
+
+    def _fail(self, slot: Slot, error: Exception) -> None:
+        slot.error = error
+        self.release(slot)
+
+    def _too_large(self, slot: Slot) -> MemoryLimitError:
+        return MemoryLimitError(
+            f"The state of {len(slot.sequence.tokens):,} tokens does not fit in "
+            f"{format_bytes(self._backend.capacity_bytes)}. Raise --memory."
+        )

@@ -1,0 +1,212 @@
+"""The engine's thread, and how other threads reach it.
+
+Everything that changes a slot runs on this one thread, between steps. So a call takes effect
+within a step, is never seen half done, and cannot be torn by Ctrl-C. With nothing asked of it,
+the thread sleeps.
+"""
+
+import atexit
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from furca.backends.seam import Backend
+from furca.core.costs import Budget
+from furca.core.errors import EngineError, FurcaError
+from furca.engine.engine import Engine
+from furca.engine.slot import Slot
+from furca.store.blocks import BlockStore
+
+T = TypeVar("T")
+
+# Threads that take one token at a time come straight back for the next. Waiting this long for
+# them keeps them in one batch.
+_GATHER_SECONDS = 0.002
+
+
+class _Reply:
+    """A result that one thread waits for."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self._pending = threading.Lock()
+        self._pending.acquire()
+        self._value: Any = None
+        self._error: BaseException | None = None
+
+    def give(self, value: object = None, error: BaseException | None = None) -> None:
+        self._value, self._error = value, error
+        self._pending.release()
+
+    def wait(self) -> Any:
+        self._pending.acquire()
+        try:
+            if self._error:
+                raise self._error
+            return self._value
+        finally:
+            self._value = self._error = None
+
+
+@dataclass(eq=False)
+class _Demand:
+    slots: Collection[Slot]
+    until: Callable[[], bool]
+    reply: _Reply = field(default_factory=_Reply)
+
+
+class Loop:
+    def __init__(
+        self, backend: Backend[Any], *, budget: Budget, store: BlockStore | None, state_key: str
+    ) -> None:
+        self._backend = backend
+        self._commands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self.engine = Engine(
+            backend,
+            budget=budget,
+            store=store,
+            state_key=state_key,
+            wake=lambda: self.post(lambda: None),
+        )
+        self._demands: list[_Demand] = []
+        self._expected_threads: set[int] = set()
+        self._failure: BaseException | None = None
+        self._closing = self._closed = False
+        self._admitting = threading.RLock()
+        self._process = os.getpid()
+        self._thread = threading.Thread(target=self._serve, name="furca-engine", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def check(self) -> None:
+        """Raise if the engine can do no more work."""
+        if error := self._refusal():
+            raise error
+
+    def call(self, action: Callable[[], T]) -> T:
+        """Run `action` between two steps and return its result."""
+        reply = _Reply()
+        self._submit(lambda: self._answer(action, reply))
+        result: T = reply.wait()
+        return result
+
+    def post(self, action: Callable[[], object]) -> None:
+        """Like `call`, without waiting or raising. Safe in a finalizer."""
+        if not self._closed:
+            self._commands.put(lambda: self._failure or action())
+
+    def advance(self, slots: Collection[Slot], until: Callable[[], bool] = lambda: False) -> None:
+        """Step the slots, batched with all others, until none can run or the condition holds."""
+        demand = _Demand(slots, until)
+        try:
+            self._submit(lambda: self._admit(demand))
+            demand.reply.wait()
+        except BaseException:
+            self.post(lambda: self._withdraw(demand))
+            raise
+
+    def close(self, *, wait: bool = True) -> None:
+        if self._process != os.getpid():
+            return
+        with self._admitting:
+            if not self._closing:
+                self._closing = True
+                self._commands.put(self._shut_down)
+        if wait:
+            self._thread.join()
+
+    def _refusal(self) -> EngineError | None:
+        if self._process != os.getpid():
+            return EngineError("A model does not survive os.fork(). Load it in the new process.")
+        if self._failure:
+            error = EngineError(f"The engine failed: {self._failure!r}. Load the model again.")
+            error.__cause__ = self._failure
+            return error
+        return EngineError("The model is closed. Load it again.") if self._closing else None
+
+    def _submit(self, command: Callable[[], None]) -> None:
+        with self._admitting:  # so that nothing is queued behind the shut-down, to wait for ever
+            self.check()
+            self._commands.put(command)
+
+    def _serve(self) -> None:
+        while not self._closed:
+            try:
+                self._turn()
+            except BaseException as error:
+                self._failure = self._failure or error
+                self._refuse_demands()
+
+    def _turn(self) -> None:
+        if not self._demands:
+            self._commands.get()()
+        self._run_commands()
+        if self._closed or self._failure:
+            return
+        self._settle_demands()
+        slots = {slot for demand in self._demands for slot in demand.slots if slot.runnable}
+        if slots:
+            self._expected_threads.clear()
+            self.engine.step(sorted(slots, key=lambda slot: slot.arrival))
+            self._settle_demands()
+        self.engine.housekeep()
+
+    def _run_commands(self) -> None:
+        deadline = time.monotonic() + _GATHER_SECONDS
+        while not self._closed:
+            gathering = self._demands and self._expected_threads
+            seconds = max(deadline - time.monotonic(), 0) if gathering else 0
+            try:
+                command = self._commands.get(timeout=seconds)
+            except queue.Empty:
+                return
+            command()
+
+    def _answer(self, action: Callable[[], object], reply: _Reply) -> None:
+        if self._failure:
+            reply.give(error=self._refusal())
+            return
+        try:
+            reply.give(action())
+        except (FurcaError, MemoryError) as error:
+            reply.give(error=error)
+        except BaseException as error:
+            self._failure = error
+            reply.give(error=self._refusal())
+            raise
+
+    def _admit(self, demand: _Demand) -> None:
+        self._expected_threads.discard(demand.reply.thread)
+        self._demands.append(demand)
+        if self._failure:
+            self._refuse_demands()
+
+    def _withdraw(self, demand: _Demand) -> None:
+        self._demands = [other for other in self._demands if other is not demand]
+
+    def _settle_demands(self) -> None:
+        for demand in list(self._demands):
+            can_go_on = any(slot.runnable for slot in demand.slots)
+            if not can_go_on or demand.until():
+                if can_go_on:
+                    self._expected_threads.add(demand.reply.thread)
+                self._demands.remove(demand)
+                demand.reply.give()
+
+    def _refuse_demands(self) -> None:
+        while self._demands:
+            self._demands.pop().reply.give(error=self._refusal())
+
+    def _shut_down(self) -> None:
+        self._closed = True
+        atexit.unregister(self.close)
+        self._refuse_demands()
+        try:
+            if not self._failure:
+                self.engine.flush()
+        finally:
+            self._backend.close()

@@ -1,0 +1,158 @@
+"""Owns every model state: those of slots and those of the prefix cache, under one budget.
+
+Any state can be taken away, because a slot recomputes what it lacks and gets the same bits. The
+cache goes first, then slots that nobody is advancing, then the newest running ones.
+"""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from furca.backends.seam import Backend, State
+from furca.engine.disk_tier import DiskTier
+from furca.engine.prefix_tree import PrefixTree
+from furca.engine.slot import Slot
+from furca.store.blocks import BLOCK_TOKENS
+from furca.store.machine import available_memory, total_memory
+
+_SYSTEM_CHECK_SECONDS = 1.0
+_SYSTEM_RESERVE_SHARE = 0.05
+
+
+class Memory:
+    def __init__(self, backend: Backend[Any], tree: PrefixTree, disk: DiskTier | None) -> None:
+        self._backend = backend
+        self._tree = tree
+        self._disk = disk
+        self._holders: dict[Slot, None] = {}  # slots with a state, least recently advanced first
+        self._unpublished: dict[Slot, None] = {}  # those that have read more than the tree knows
+        self._asked_disk: set[Slot] = set()
+        self._system_checked_at = 0.0
+
+    @property
+    def pressure(self) -> float:
+        return self._backend.used_bytes / self._backend.capacity_bytes
+
+    def state_of(self, slot: Slot) -> State:
+        if slot.state is None:
+            slot.state = self._backend.open()
+            self._holders[slot] = None
+        return slot.state
+
+    def install(self, slot: Slot, state: State | None) -> None:
+        """Replace a slot's state, leaving what it had computed in the cache."""
+        self._publish(slot)
+        if slot.state is not None:
+            self._backend.free(slot.state)
+            del self._holders[slot]
+        slot.state = state
+        if state is None:
+            self._asked_disk.discard(slot)
+        else:
+            self._holders[slot] = None
+
+    def release(self, slot: Slot) -> None:
+        self.persist(slot)
+        self.install(slot, None)
+
+    def advanced(self, slot: Slot) -> None:
+        self._holders[slot] = self._holders.pop(slot)
+        if slot.sequence.origin.cache_scope is not None:
+            self._unpublished[slot] = None
+
+    def persist(self, slot: Slot) -> None:
+        """Have the disk tier keep what the slot has read."""
+        scope = slot.sequence.origin.cache_scope
+        if self._disk and scope is not None and slot.computed_tokens:
+            self._publish(slot)
+            self._disk.keep(scope, slot.sequence.tokens[: slot.computed_tokens])
+
+    def reuse(self, slot: Slot, running: Collection[Slot]) -> None:
+        """Skip as much of the slot's input as any past or running sequence has read."""
+        scope = slot.sequence.origin.cache_scope
+        if scope is None or slot.reusable_tokens <= slot.computed_tokens:
+            return
+        self._publish_all()
+        tokens = slot.sequence.tokens[: slot.reusable_tokens]
+        match = self._tree.longest(scope, tokens)
+        if match and match.length > slot.computed_tokens:
+            state = self._backend.fork(match.state)
+            self._backend.truncate(state, match.length)
+            self.install(slot, state)
+        if self._disk and slot not in self._asked_disk and slot.computed_tokens < len(tokens):
+            self.state_of(slot)
+            self._asked_disk.add(slot)
+            for block in self._disk.read(scope, tokens, slot.computed_tokens):
+                if not self.load(slot, block.start, len(block.tokens), block.data, running):
+                    break
+                self._backend.truncate(slot.state, block.start + block.matched)
+        slot.note_prompt_read(reused=True)
+
+    def load(
+        self, slot: Slot, start: int, tokens: int, data: memoryview, running: Collection[Slot] = ()
+    ) -> bool:
+        """Put a stored block in the slot's state from `start` on. False if it does not fit."""
+        state = self.state_of(slot)
+        needed = self._backend.growth_bytes(state, tokens) or 0
+        if not self.make_room(slot, needed, running):
+            return False
+        self._backend.truncate(state, start)
+        try:
+            self._backend.import_block(state, data, tokens)
+        except ValueError:
+            return False
+        self.advanced(slot)
+        return True
+
+    def export(self, slot: Slot) -> list[tuple[int, memoryview]]:
+        """The slot's state as blocks with their token counts, from the cache if it has none."""
+        state, length = slot.state, slot.computed_tokens
+        scope = slot.sequence.origin.cache_scope
+        if state is None and scope is not None:
+            self._publish_all()
+            if match := self._tree.longest(scope, slot.sequence.tokens[: slot.reusable_tokens]):
+                state, length = match.state, match.length
+        spans = [(at, min(at + BLOCK_TOKENS, length)) for at in range(0, length, BLOCK_TOKENS)]
+        return [(b - a, self._backend.export_block(state, a, b)) for a, b in spans]
+
+    def make_room(
+        self, slot: Slot, needed_bytes: int, running: Collection[Slot], newer: Sequence[Slot] = ()
+    ) -> bool:
+        """Free memory for `slot`. Of the `running` slots, only the `newer` ones may lose theirs."""
+        while self._backend.used_bytes + needed_bytes > self._backend.capacity_bytes:
+            if self._tree.shrink():
+                slot.tally.evicted_cache = True
+            elif victim := self._victim(slot, running, newer):
+                self.install(victim, None)  # into the cache, to be trimmed only as far as needed
+            else:
+                return False
+        return True
+
+    def yield_to_system(self, running: Iterable[Slot]) -> None:
+        """Shrink the cache by as much as the machine is short of its reserve."""
+        if time.monotonic() - self._system_checked_at < _SYSTEM_CHECK_SECONDS:
+            return
+        self._system_checked_at = time.monotonic()
+        shortfall = int(total_memory() * _SYSTEM_RESERVE_SHARE) - available_memory()
+        target = self._backend.used_bytes - shortfall
+        while self._backend.used_bytes > target and self._tree.shrink():
+            for slot in running:
+                slot.tally.evicted_cache = True
+
+    def clear_cache(self) -> None:
+        self._unpublished.clear()
+        self._tree.clear()
+
+    def _victim(self, slot: Slot, running: Collection[Slot], newer: Sequence[Slot]) -> Slot | None:
+        idle = (each for each in self._holders if each is not slot and each not in running)
+        return next(idle, None) or next((s for s in reversed(newer) if s.computed_tokens), None)
+
+    def _publish_all(self) -> None:
+        for slot in list(self._unpublished):
+            self._publish(slot)
+
+    def _publish(self, slot: Slot) -> None:
+        self._unpublished.pop(slot, None)
+        scope = slot.sequence.origin.cache_scope
+        if scope is not None and slot.state is not None and slot.state.length:
+            self._tree.insert(scope, slot.sequence.tokens[: slot.state.length], slot.state)

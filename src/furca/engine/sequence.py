@@ -1,0 +1,146 @@
+"""A generation as a value: all that decides its future, apart from the weights.
+
+Model state is no part of it, because state can always be recomputed from the tokens.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from furca.backends.seam import Cue, Logits
+from furca.core.errors import InvalidInputError
+from furca.core.events import CallEnd, EndedBy, FinishReason, Token, TurnEvent
+from furca.core.guide import Guide
+from furca.core.sampling import Sampling
+from furca.engine.sampler import Sampler
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What is fixed when a generation opens, and shared by all its snapshots and forks."""
+
+    prompt: tuple[int, ...]
+    context: int
+    stop_ids: frozenset[int]
+    guide: Guide
+    """As it was before the first token. Only its copies are ever used."""
+    cue: Cue = ()
+    cache_scope: str | None = ""
+    """State is shared only within a scope. None neither reuses nor keeps any."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Sequence:
+    origin: Origin
+    sampling: Sampling
+    max_tokens: int | None
+    guide: Guide
+    tokens: list[int]
+    """What the model reads: the prompt, then what it generated."""
+    output: list[Token] = field(default_factory=list)
+    turn: list[TurnEvent] = field(default_factory=list)
+    mirostat_mu: float | None = None
+    forced: int | None = None
+    ended_by: EndedBy | None = None
+
+    @classmethod
+    def opening(cls, origin: Origin, sampling: Sampling, max_tokens: int | None) -> "Sequence":
+        return cls(
+            origin=origin,
+            sampling=sampling,
+            max_tokens=max_tokens,
+            guide=origin.guide.copy(),
+            tokens=list(origin.prompt),
+        )
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.origin.prompt)
+
+    @property
+    def tokens_left(self) -> int:
+        """The most that it can still generate."""
+        room = 0 if self.ended_by else self.origin.context - len(self.tokens)
+        return room if self.max_tokens is None else min(room, self.max_tokens - len(self.output))
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        called = self.ended_by == "stop" and any(isinstance(e, CallEnd) for e in self.turn)
+        return "tool_calls" if called else self.ended_by
+
+    def copy(self) -> "Sequence":
+        return dataclasses.replace(
+            self,
+            guide=self.guide.copy(),
+            tokens=self.tokens.copy(),
+            output=self.output.copy(),
+            turn=self.turn.copy(),
+        )
+
+    def with_limit(self, max_tokens: int) -> "Sequence":
+        """A copy with another token limit. One that had only run into its limit goes on."""
+        if max_tokens < len(self.output):
+            raise InvalidInputError(
+                f"max_tokens counts from the start of the reply, which already has "
+                f"{len(self.output):,} tokens. Give at least that many, not {max_tokens:,}."
+            )
+        if self.ended_by == "length":  # Ending released the guide's held text, so start afresh.
+            limited = Sequence.opening(self.origin, self.sampling, max_tokens)
+            limited.replay(self.output)
+            limited.mirostat_mu = self.mirostat_mu
+            return limited
+        limited = self.copy()
+        limited.max_tokens = max_tokens
+        if not limited.tokens_left:
+            limited.end("length")
+        return limited
+
+    def force(self, token: int) -> None:
+        if self.ended_by:
+            raise InvalidInputError("The generation has ended, so no token can be forced.")
+        allowed = self.guide.allowed_tokens()
+        if allowed is not None and not allowed[token]:
+            raise InvalidInputError(f"The grammar does not allow token {token} here.")
+        self.forced = token
+
+    def choose(self, logits: Logits, sampler: Sampler) -> Token:
+        """Take the forced token, or draw one."""
+        token, mirostat_mu = self.forced, self.mirostat_mu
+        if token is None:
+            draw = sampler.draw(
+                logits,
+                self.sampling,
+                context=self.tokens,
+                generated=len(self.tokens) - self.prompt_tokens,
+                allowed=self.guide.allowed_tokens(),
+                mirostat_mu=mirostat_mu,
+            )
+            token, mirostat_mu = draw.token, draw.mirostat_mu
+        chosen = sampler.score(logits, token, self.sampling.top_logprobs)
+        self.forced, self.mirostat_mu = None, mirostat_mu
+        return chosen
+
+    def commit(self, token: Token) -> list[TurnEvent]:
+        self.tokens.append(token.id)
+        self.output.append(token)
+        if token.id in self.origin.stop_ids:
+            return self.end("stop")
+        events = self.guide.accept(token.id)
+        self.turn += events
+        if self.guide.done:
+            return events + self.end("stop")
+        return events if self.tokens_left else events + self.end("length")
+
+    def replay(self, output: Iterable[Token]) -> None:
+        for token in output:
+            if self.ended_by:
+                raise InvalidInputError("The stored tokens go on past the generation's end.")
+            self.commit(token)
+
+    def end(self, ended_by: EndedBy) -> list[TurnEvent]:
+        if self.ended_by:
+            return []
+        events = self.guide.finish(ended_by)
+        self.turn += events
+        self.ended_by, self.forced = ended_by, None
+        return events

@@ -1,0 +1,98 @@
+"""A sequence's place in the engine. Only the engine's thread changes one."""
+
+import dataclasses
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from furca.backends.seam import Logits, State
+from furca.core.events import Event, Finished
+from furca.core.usage import Usage
+from furca.engine.budget import Reservation
+from furca.engine.sequence import Sequence
+
+_arrivals = itertools.count()
+
+
+@dataclass
+class Tally:
+    """What a slot has spent. A restore does not rewind it."""
+
+    cached_tokens: int = 0
+    prompt_tokens_read: int = 0
+    """Whether computed or reused, so that reading them again after an eviction is not counted."""
+    prefill_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    peak_memory_pressure: float = 0.0
+    evicted_cache: bool = False
+    final_state_tokens: int = 0
+
+
+@dataclass(eq=False)
+class Slot:
+    model_name: str
+    sequence: Sequence
+    on_logits: Callable[[int, Logits], None] | None = None
+    """Takes a position and the prompt's logits from there on. Such a slot generates nothing."""
+    logits_given: int = 0
+    state: State | None = None
+    reservation: Reservation | None = None
+    arrival: int = field(default_factory=_arrivals.__next__)
+    events: deque[Event] = field(default_factory=deque)
+    """Not yet handed to the caller, who takes them from the left on any thread."""
+    epoch: int = 0
+    paused: bool = False
+    error: Exception | None = None
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def computed_tokens(self) -> int:
+        state = self.state
+        return 0 if state is None else state.length
+
+    @property
+    def tokens_owed(self) -> int:
+        return len(self.sequence.tokens) - self.computed_tokens
+
+    @property
+    def reusable_tokens(self) -> int:
+        """State holds no logits, so reuse stops before the first position that wants them."""
+        return self.logits_given if self.on_logits else len(self.sequence.tokens) - 1
+
+    @property
+    def runnable(self) -> bool:
+        return not (self.paused or self.sequence.ended_by or self.error)
+
+    @property
+    def usage(self) -> Usage:
+        sequence, tally = self.sequence, self.tally
+        return Usage(
+            model=self.model_name,
+            seed=sequence.sampling.seed,
+            input_tokens=sequence.prompt_tokens,
+            cached_tokens=tally.cached_tokens,
+            output_tokens=len(sequence.output),
+            prefill_seconds=tally.prefill_seconds,
+            decode_seconds=tally.decode_seconds,
+            peak_memory_pressure=tally.peak_memory_pressure,
+            evicted_cache=tally.evicted_cache,
+            state_tokens=tally.final_state_tokens if sequence.ended_by else self.computed_tokens,
+        )
+
+    def note_prompt_read(self, *, reused: bool) -> None:
+        read = min(self.computed_tokens, self.sequence.prompt_tokens)
+        if read > self.tally.prompt_tokens_read:
+            if reused:
+                self.tally.cached_tokens += read - self.tally.prompt_tokens_read
+            self.tally.prompt_tokens_read = read
+
+    def emit(self, events: Iterable[Event]) -> None:
+        if self.epoch:
+            events = [dataclasses.replace(event, epoch=self.epoch) for event in events]
+        self.events.extend(events)
+
+    def emit_finished(self) -> None:
+        self.tally.final_state_tokens = self.computed_tokens
+        if reason := self.sequence.finish_reason:
+            self.emit([Finished(reason, self.usage)])

@@ -1,0 +1,280 @@
+"""A generation, as its user sees it."""
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from enum import Enum
+from typing import Final, Self, TypeAlias, TypeVar, Unpack
+
+from furca.core.checks import whole_number
+from furca.core.costs import Estimate
+from furca.core.errors import InvalidInputError, SnapshotError
+from furca.core.events import Event, FinishReason, Text, Token
+from furca.core.messages import Message
+from furca.core.sampling import Sampling, SamplingChanges
+from furca.core.usage import Usage
+from furca.engine.slot import Slot
+from furca.runtime import snapshot_file
+from furca.runtime.host import Host
+from furca.runtime.request import Request
+
+
+class Verdict(Enum):
+    STOP = "stop"
+
+
+Stop: Final = Verdict.STOP
+"""What a token callback returns to end the generation at that token."""
+
+TokenCallback: TypeAlias = Callable[[Token], object]
+
+T = TypeVar("T")
+
+
+class _Branch:
+    """What a generation and a snapshot have in common: a history, a cost and a file form."""
+
+    def __init__(self, host: Host, slot: Slot, request: Request) -> None:
+        self._host = host
+        self._slot = slot
+        self._request = request
+        self._release = host.release_with(self, slot)
+
+    @property
+    def text(self) -> str:
+        return "".join(e.text for e in self._slot.sequence.turn[:] if isinstance(e, Text))
+
+    @property
+    def tokens(self) -> list[int]:
+        """Those generated so far, with the stop token if one ended the reply."""
+        return [token.id for token in self._slot.sequence.output[:]]
+
+    @property
+    def logprobs(self) -> list[float]:
+        """Of each token, before temperature, penalties and masks."""
+        return [token.logprob for token in self._slot.sequence.output[:]]
+
+    @property
+    def alternatives(self) -> list[tuple[tuple[int, float], ...]]:
+        """At each token, the `top_logprobs` likeliest as (id, logprob)."""
+        return [token.alternatives for token in self._slot.sequence.output[:]]
+
+    @property
+    def prompt_tokens(self) -> list[int]:
+        return list(self._slot.sequence.origin.prompt)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The conversation with the reply so far, or nothing if the prompt was not a chat."""
+        asked = self._request.messages
+        return [*asked, Message("assistant", self.text)] if asked else []
+
+    @property
+    def sampling(self) -> Sampling:
+        return self._slot.sequence.sampling
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        return self._slot.sequence.finish_reason
+
+    def estimate(self, predictions: int = 1) -> Estimate:
+        """What a snapshot, a fork and the next predictions would cost. Allocates nothing."""
+        count = whole_number("predictions", predictions, 0)
+        branching = self._host.engine.branching
+        return self._call(lambda: branching.estimate(self._slot, count))
+
+    def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
+        """Write a file to resume from. With `state`, resuming need not read the tokens again."""
+
+        def gather() -> snapshot_file.Contents:
+            blocks = self._host.engine.memory.export(self._slot) if state else []
+            return snapshot_file.Contents(self._slot.sequence.copy(), self._request, blocks)
+
+        snapshot_file.write(path, self._host.facts.identity, self._call(gather))
+
+    def _call(self, action: Callable[[], T]) -> T:
+        return self._host.loop.call(action)
+
+
+class Generation(_Branch):
+    """Advances only while it is stepped, iterated or run. Any thread may control it."""
+
+    def __init__(
+        self, host: Host, slot: Slot, request: Request, on_token: TokenCallback | None = None
+    ) -> None:
+        super().__init__(host, slot, request)
+        self._on_token = on_token
+        self._tokens_judged = len(slot.sequence.output)
+
+    @property
+    def usage(self) -> Usage:
+        return self._slot.usage
+
+    @property
+    def paused(self) -> bool:
+        return self._slot.paused
+
+    @property
+    def epoch(self) -> int:
+        """How many times it has been restored."""
+        return self._slot.epoch
+
+    def step(self) -> list[Event]:
+        """Commit one token, unless paused or ended. Returns the events not yet handed out."""
+        self._judge()
+        count = len(self._slot.sequence.output)
+        self._advance(lambda: len(self._slot.sequence.output) != count)
+        self._raise_failure()
+        return list(self._take_events())
+
+    def run(self) -> Self:
+        """Go on until the end, or until paused."""
+        run_together([self])
+        return self
+
+    def __iter__(self) -> Iterator[Event]:
+        slot = self._slot
+        self._judge()
+        while slot.events or slot.runnable:
+            self._advance(lambda: bool(slot.events))
+            yield from self._take_events()
+        self._raise_failure()
+
+    def pause(self) -> None:
+        """Commit no more tokens until resumed. Whoever is running or iterating it returns."""
+        self._call(lambda: setattr(self._slot, "paused", True))
+
+    def resume(self) -> None:
+        self._call(lambda: setattr(self._slot, "paused", False))
+
+    def cancel(self) -> None:
+        """End it within a step. What it computed stays in the prefix cache."""
+        self._call(lambda: self._host.engine.end(self._slot, "cancelled"))
+
+    def force(self, token: int) -> None:
+        """Make this the next token. It shifts no later random draw."""
+        last_id = self._host.backend.vocabulary_size - 1
+        checked = whole_number("A forced token id", token, 0, last_id)
+        self._call(lambda: self._slot.sequence.force(checked))
+
+    def update(self, **settings: Unpack[SamplingChanges]) -> None:
+        """Change sampling settings or the seed, from the next token on."""
+
+        def change() -> None:
+            sequence = self._slot.sequence
+            vocabulary_size = self._host.backend.vocabulary_size
+            sequence.sampling = sequence.sampling.changed(settings, vocabulary_size)
+
+        self._call(change)
+
+    def snapshot(self) -> "Snapshot":
+        branching = self._host.engine.branching
+        return self._call(
+            lambda: Snapshot(self._host, branching.snapshot(self._slot), self._request)
+        )
+
+    def restore(self, snapshot: "Snapshot") -> None:
+        """Become what the snapshot holds, entirely or not at all. No event is repeated."""
+        if not isinstance(snapshot, Snapshot) or snapshot._host is not self._host:
+            raise SnapshotError("Only a snapshot of the same loaded model can be restored.")
+
+        def install() -> None:
+            self._host.engine.branching.restore(self._slot, snapshot._slot)
+            self._request = snapshot._request
+            self._tokens_judged = len(self._slot.sequence.output)
+
+        snapshot._call(install)
+
+    def __repr__(self) -> str:
+        stage = self.finish_reason or ("paused" if self.paused else "open")
+        return f"<Generation {stage}, {len(self.tokens)} tokens: {self.text[:60]!r}>"
+
+    def _advance(self, until: Callable[[], bool]) -> None:
+        if self._slot.runnable and not until():
+            self._host.loop.advance([self._slot], until)
+            self._judge()
+
+    def _take_events(self) -> Iterator[Event]:
+        while True:
+            try:
+                event = self._slot.events.popleft()
+            except IndexError:
+                return
+            yield event
+
+    def _awaits_verdict(self) -> bool:
+        return bool(self._on_token) and self._tokens_judged < len(self._slot.sequence.output)
+
+    def _judge(self) -> None:
+        """Show new tokens to the callback, on the caller's thread, before any other is drawn."""
+        while self._on_token and self._awaits_verdict():
+            self._tokens_judged += 1
+            verdict = self._on_token(self._slot.sequence.output[self._tokens_judged - 1])
+            if isinstance(verdict, bool):
+                raise InvalidInputError("on_token must return furca.Stop or None, not a bool.")
+            if verdict is Stop:
+                self._call(lambda: self._host.engine.end(self._slot, "stop"))
+
+    def _raise_failure(self) -> None:
+        if self._slot.error:
+            raise self._slot.error
+
+
+class Snapshot(_Branch):
+    """A generation at one moment. It never changes, and can be used any number of times."""
+
+    def fork(
+        self,
+        *,
+        max_tokens: int | None = None,
+        on_token: TokenCallback | None = None,
+        **settings: Unpack[SamplingChanges],
+    ) -> Generation:
+        """A new generation that goes on from here. `max_tokens` counts from the reply's start."""
+        source = self._slot.sequence
+        sampling = source.sampling.changed(settings, self._host.backend.vocabulary_size)
+        if max_tokens is None:
+            sequence = source.copy()
+        else:
+            sequence = source.with_limit(whole_number("max_tokens", max_tokens, 1))
+        sequence.sampling = sampling
+        host, request = self._host, self._request
+        fork = host.engine.branching.fork
+        return self._call(lambda: Generation(host, fork(self._slot, sequence), request, on_token))
+
+    def release(self) -> None:
+        """Give back its memory and budget. Its forks are not affected."""
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<Snapshot at {len(self.tokens)} tokens>"
+
+    def _call(self, action: Callable[[], T]) -> T:
+        def unless_released() -> T:
+            if not self._release.alive:
+                raise SnapshotError("This snapshot was released. Take another.")
+            return action()
+
+        return self._host.loop.call(unless_released)
+
+
+def run_together(generations: Collection[Generation]) -> None:
+    """Advance generations of one model as a batch, until each has ended or is paused."""
+    slots = [generation._slot for generation in generations]
+    watched = [generation for generation in generations if generation._on_token]
+    while True:
+        for generation in watched:
+            generation._judge()
+        if not any(slot.runnable for slot in slots):
+            break
+        loop = next(iter(generations))._host.loop
+        loop.advance(slots, until=lambda: any(each._awaits_verdict() for each in watched))
+    for generation in generations:
+        generation._slot.events.clear()
+    for generation in generations:
+        generation._raise_failure()

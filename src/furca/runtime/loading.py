@@ -1,0 +1,56 @@
+"""`furca.load`."""
+
+import os
+
+from furca.backends.native.loader import load_native
+from furca.core.costs import Budget
+from furca.core.errors import InvalidInputError
+from furca.core.progress import Progress
+from furca.core.units import parse_bytes
+from furca.runtime.host import Host
+from furca.runtime.model import Model
+from furca.store.blocks import DEFAULT_MAX_BYTES, BlockStore, cache_dir
+from furca.store.models import DEFAULT_MODEL
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    quant: str = "q8",
+    threads: int | None = None,
+    context: int | None = None,
+    memory: int | str | None = None,
+    disk_cache: bool | int | str = False,
+    budget: Budget | None = None,
+    download: bool = True,
+    progress: Progress | None = None,
+) -> Model:
+    """Load a Hugging Face model or a folder, downloading and packing it the first time.
+
+    `memory` bounds the state of generations, snapshots and the prefix cache together.
+    `disk_cache` keeps that cache across restarts; a size sets its cap.
+    """
+    store, budget = block_store(disk_cache), checked_budget(budget)
+    loaded = load_native(
+        model,
+        quant=quant,
+        threads=threads,
+        context=context,
+        memory_bytes=None if memory is None else parse_bytes(memory, "memory"),
+        download=download,
+        progress=progress,
+    )
+    return Model(Host(loaded, budget, store))
+
+
+def block_store(disk_cache: bool | int | str) -> BlockStore | None:
+    if disk_cache is False:
+        return None
+    cap = DEFAULT_MAX_BYTES if disk_cache is True else parse_bytes(disk_cache, "disk_cache")
+    return BlockStore(cache_dir(), cap)
+
+
+def checked_budget(budget: object) -> Budget:
+    if not isinstance(budget, Budget | None):
+        raise InvalidInputError("budget must be a furca.Budget.")
+    return budget or Budget()

@@ -1,0 +1,165 @@
+"""Snapshot files: a sealed JSON header, and model state as the payload if it was asked for.
+
+The header holds the request and the tokens. Whatever the guide was holding (part of a character,
+the start of a stop string) is rebuilt by replaying the tokens, so no parser's insides are stored.
+"""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from furca.backends.seam import Identity
+from furca.core.checks import real_number, token_ids, whole_number
+from furca.core.errors import (
+    ContextOverflowError,
+    DamagedFileError,
+    FurcaWarning,
+    InvalidInputError,
+    SnapshotError,
+)
+from furca.core.events import EndedBy, Token
+from furca.core.sampling import Sampling
+from furca.engine.sequence import Sequence
+from furca.runtime.host import Host
+from furca.runtime.request import Request
+from furca.store.blocks import BLOCK_TOKENS
+from furca.store.sealed import read_sealed, write_sealed
+
+_KIND = "snapshot"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Contents:
+    sequence: Sequence
+    request: Request
+    blocks: list[tuple[int, memoryview]]
+    """Consecutive blocks of model state from the first token, each with its token count."""
+
+
+def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) -> None:
+    sequence, origin = contents.sequence, contents.sequence.origin
+    sampling = dataclasses.asdict(sequence.sampling)
+    header = {
+        "model": dataclasses.asdict(identity),
+        "request": contents.request.to_dict(),
+        "prompt": origin.prompt,
+        "cue": origin.cue,
+        "cache_scope": origin.cache_scope,
+        "sampling": sampling | {"logit_bias": list(sequence.sampling.logit_bias.items())},
+        "max_tokens": sequence.max_tokens,
+        "output": [(token.id, token.logprob, token.alternatives) for token in sequence.output],
+        "mirostat_mu": sequence.mirostat_mu,
+        "forced": sequence.forced,
+        "ended_by": sequence.ended_by,
+        "blocks": [(tokens, data.nbytes) for tokens, data in contents.blocks],
+    }
+    write_sealed(_as_path(path), _KIND, _VERSION, header, [data for _, data in contents.blocks])
+
+
+class SnapshotFile:
+    """A file that has been read and found whole."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = _as_path(path)
+        try:
+            self._sealed = read_sealed(self._path, _KIND)
+        except DamagedFileError as error:
+            raise SnapshotError(str(error)) from None
+        if self._sealed.version != _VERSION:
+            raise SnapshotError(
+                f"{self._path} has snapshot format {self._sealed.version}, but this Furca reads "
+                f"format {_VERSION}. Upgrade Furca."
+            )
+        with self._validating():
+            model = self._sealed.header["model"]
+            texts = {key: str(model[key]) for key in ("name", "weights", "quant", "state_key")}
+            self.model = Identity(numerics=whole_number("numerics", model["numerics"], 0), **texts)
+
+    def open_on(self, host: Host) -> Contents:
+        same_bits = self._check_model(host.facts.identity)
+        header = self._sealed.header
+        with self._validating():
+            request = Request.from_dict(header["request"])
+            sequence = _sequence(header, request, host)
+            blocks = self._blocks(len(sequence.tokens) - 1) if same_bits else []
+        return Contents(sequence, request, blocks)
+
+    def _check_model(self, loaded: Identity) -> bool:
+        saved = self.model
+        if (saved.weights, saved.quant) != (loaded.weights, loaded.quant):
+            raise SnapshotError(
+                f"{self._path} was saved from {_describe(saved)}, but this model is "
+                f"{_describe(loaded)}. Load that one to resume it."
+            )
+        same_bits = (saved.numerics, saved.state_key) == (loaded.numerics, loaded.state_key)
+        if not same_bits:
+            change = f"numerics version {saved.numerics}, not {loaded.numerics}"
+            if saved.numerics == loaded.numerics:
+                change = "another config of the model"
+            message = f"{self._path} was saved under {change}, so its continuation may differ."
+            warnings.warn(message, FurcaWarning, stacklevel=4)
+        return same_bits
+
+    def _blocks(self, most_tokens: int) -> list[tuple[int, memoryview]]:
+        blocks, rest = [], self._sealed.payload
+        for index, (tokens, size) in enumerate(self._sealed.header["blocks"]):
+            most = min(most_tokens - index * BLOCK_TOKENS, BLOCK_TOKENS)
+            is_last = index + 1 == len(self._sealed.header["blocks"])
+            whole_number("A block's tokens", tokens, 1 if is_last else BLOCK_TOKENS, most)
+            blocks.append((tokens, rest[: whole_number("A block's size", size, 0, len(rest))]))
+            rest = rest[size:]
+        return blocks
+
+    @contextmanager
+    def _validating(self) -> Iterator[None]:
+        try:
+            yield
+        except ContextOverflowError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise SnapshotError(f"{self._path} is not a valid snapshot: {error}") from error
+
+
+def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequence:
+    size, context = host.backend.vocabulary_size, host.facts.context
+    prompt = token_ids("prompt", header["prompt"], size)
+    ids = token_ids("output", [entry[0] for entry in header["output"]], size)
+    if len(prompt) + max(len(ids), 1) > context:
+        raise ContextOverflowError(len(prompt) + len(ids), context)
+    scope, limit, ended_by = header["cache_scope"], header["max_tokens"], header["ended_by"]
+    if not prompt or ended_by not in (None, *get_args(EndedBy)):
+        raise InvalidInputError("it has no prompt, or an unknown ending.")
+    settings = header["sampling"] | {"logit_bias": dict(header["sampling"]["logit_bias"])}
+    cue = tuple(whole_number("cue", number, 0) for number in header["cue"])
+    sequence = Sequence.opening(
+        host.origin(prompt, request, None if scope is None else str(scope), cue),
+        Sampling().changed(settings, size),
+        None if limit is None else whole_number("max_tokens", limit, 1),
+    )
+    sequence.replay(
+        Token(token, float(logprob), tuple((int(i), float(p)) for i, p in alternatives))
+        for token, logprob, alternatives in header["output"]
+    )
+    if header["mirostat_mu"] is not None:
+        sequence.mirostat_mu = real_number("mirostat_mu", header["mirostat_mu"], -1e30, 1e30)
+    if ended_by:
+        sequence.end(ended_by)
+    elif header["forced"] is not None:
+        sequence.force(whole_number("forced", header["forced"], 0, size - 1))
+    return sequence
+
+
+def _describe(model: Identity) -> str:
+    return f"{model.name} at {model.quant} (weights {model.weights[:12]})"
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InvalidInputError(f"A snapshot's path must name a file, not {path!r:.60}.")
+    return Path(path).expanduser()
