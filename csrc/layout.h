@@ -19,15 +19,18 @@ enum {
 /* A matrix is a run of panels, and a panel a run of blocks of PANEL channels by BLOCK inputs.
  *
  * q8:   a line of 32 half-precision scales, then for each 16 channels 8 lines. Line g holds
- *       inputs 4g..4g+3 of each channel in turn, as int8.
+ *       inputs 4g..4g+3 of each channel in turn, each plus 128.
  * q4:   the scales, then for each 16 channels 4 lines. Line g holds what q8's lines 2g and 2g+1
- *       would, plus 8, in its low and high nibbles.
+ *       would, each plus 8 instead, in its low and high nibbles.
  * bf16: a line per input, holding its 32 channels. */
 typedef enum { FORMAT_Q8, FORMAT_Q4, FORMAT_BF16, FORMAT_COUNT } weight_format;
 
 static inline size_t block_bytes(weight_format format) {
     return LINE * (format == FORMAT_Q8 ? 17u : format == FORMAT_Q4 ? 9u : 32u);
 }
+
+/* Weights are stored unsigned, as x86's multiply-adds want them. */
+static inline int weight_offset(weight_format format) { return format == FORMAT_Q8 ? 128 : 8; }
 
 static inline size_t panel_bytes(weight_format format, size_t inputs) {
     return inputs / BLOCK * block_bytes(format);

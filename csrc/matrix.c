@@ -32,9 +32,9 @@ static float weight_in_block(weight_format format, const uint8_t *block, size_t 
     if (format == FORMAT_BF16) return bf16_to_float(halves[input * PANEL + channel]);
     const uint8_t *lines = block + LINE + channel / LANES * (block_bytes(format) - LINE) / 2;
     size_t group = input / 4, within = channel % LANES * 4 + input % 4;
-    int level = format == FORMAT_Q8 ? (int8_t)lines[group * LINE + within]
-                                    : (lines[group / 2 * LINE + within] >> group % 2 * 4 & 15) - 8;
-    return (float)level * half_to_float(halves[channel]);
+    int level = format == FORMAT_Q8 ? lines[group * LINE + within]
+                                    : lines[group / 2 * LINE + within] >> group % 2 * 4 & 15;
+    return (float)(level - weight_offset(format)) * half_to_float(halves[channel]);
 }
 
 void unpack_channel(weight_format format, const uint8_t *packed, size_t channel, size_t inputs,

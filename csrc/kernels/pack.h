@@ -52,8 +52,8 @@ static void pack_half_block(weight_format format, const vf weights[BLOCK], uint1
         int group = input / 4;
         uint8_t *byte = lines + (q4 ? group / 2 : group) * LINE + input % 4;
         for (int lane = 0; lane < LANES; lane++, byte += 4) {
-            int level = (int)levels[lane];
-            *byte |= (uint8_t)(q4 ? (level + 8) << group % 2 * 4 : level);
+            int level = (int)levels[lane] + weight_offset(format);
+            *byte |= (uint8_t)(q4 ? level << group % 2 * 4 : level);
         }
     }
 }

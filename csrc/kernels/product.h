@@ -4,11 +4,15 @@
 
 enum { TILE_ROWS = 4 };
 
+INLINE vf reach(vf x) { return vf_max(vf_abs(x), vf_abs(vf_add(x, vf_swap_neighbours(x)))); }
+
+/* The scale keeps each value within ±127, and also each sum of two neighbours within ±128. Then
+ * a pair times two offset weights fits in an int16, which spares AVX2 a quarter of its work. */
 static void quantize(const float *input, size_t blocks, void *output) {
     quantized_block *block = output;
     for (size_t i = 0; i < blocks; i++, block++, input += BLOCK) {
         vf low = vf_load(input), high = vf_load(input + LANES);
-        float top = vf_largest(vf_max(vf_abs(low), vf_abs(high)));
+        float top = vf_largest(vf_max(reach(low), reach(high)));
         vf to_levels = vf_set(top > 0x1p-100f ? 127 / top : 0);
         block->scale = top / 127;
         block_store(block, vf_mul(low, to_levels), vf_mul(high, to_levels));

@@ -7,12 +7,6 @@ typedef struct { __m256 low, high; } vf;
 typedef struct { __m256i low, high; } vi;
 typedef vi vw;
 
-typedef struct {
-    int8_t value[BLOCK], magnitude[BLOCK];
-    float scale;
-    int32_t q4_offsets; /* two int16 that undo the 8 added to every 4-bit weight */
-} quantized_block;
-
 #define BOTH(f, a, b) (vf){f(a.low, b.low), f(a.high, b.high)}
 
 INLINE __m128i load_128(const uint16_t *p) { return _mm_loadu_si128((const __m128i *)p); }
@@ -48,6 +42,10 @@ INLINE vf vf_max(vf a, vf b) { return BOTH(_mm256_max_ps, a, b); }
 INLINE vf vf_min(vf a, vf b) { return BOTH(_mm256_min_ps, a, b); }
 INLINE vf vf_abs(vf a) { return BOTH(_mm256_andnot_ps, vf_set(-0.0f), a); }
 
+INLINE vf vf_swap_neighbours(vf a) {
+    return (vf){_mm256_permute_ps(a.low, 0xb1), _mm256_permute_ps(a.high, 0xb1)};
+}
+
 INLINE vf vf_fma(vf a, vf b, vf c) {
     return (vf){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
 }
@@ -76,8 +74,9 @@ INLINE void block_store(quantized_block *block, vf low, vf high) {
     __m256i values = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(narrow(low), narrow(high)),
                                                  _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     _mm256_storeu_si256((__m256i *)block->value, values);
-    _mm256_storeu_si256((__m256i *)block->magnitude, _mm256_abs_epi8(values));
-    block->q4_offsets = _mm_cvtsi128_si32(_mm_mullo_epi16(paired_sums(values), _mm_set1_epi16(-8)));
+    __m128i sums = paired_sums(values);
+    block->q8_start = -128 * total_of(sums);
+    block->q4_start = _mm_cvtsi128_si32(_mm_mullo_epi16(sums, _mm_set1_epi16(-8)));
 }
 
 INLINE vw vw_load_q8(const uint8_t *line) { return (vw){load_256(line), load_256(line + 32)}; }
@@ -89,10 +88,9 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
     return (vw){_mm256_and_si256(w.low, mask), _mm256_and_si256(w.high, mask)};
 }
 
-/* At 4 bits a whole block's sum fits in two int16 per channel, so it is widened only at the end.
- * At 8 bits an offset weight would saturate maddubs, so the input's sign moves to the weight. */
+/* At 4 bits a whole block's sum fits in two int16 per channel, so it is widened only at the end. */
 INLINE vi vi_begin(weight_format format, const quantized_block *block) {
-    __m256i start = _mm256_set1_epi32(format == FORMAT_Q4 ? block->q4_offsets : 0);
+    __m256i start = _mm256_set1_epi32(format == FORMAT_Q4 ? block->q4_start : block->q8_start);
     return (vi){start, start};
 }
 
@@ -101,13 +99,9 @@ INLINE __m256i widen_pairs(__m256i pairs) { return _mm256_madd_epi16(pairs, _mm2
 INLINE __m256i dot_8_channels(weight_format format, __m256i sum, __m256i w,
                               const quantized_block *block, int group) {
     __m256i value = _mm256_set1_epi32(four_bytes(block->value + 4 * group));
-    if (format == FORMAT_Q4) {
-        sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, value));
-    } else {
-        __m256i magnitude = _mm256_set1_epi32(four_bytes(block->magnitude + 4 * group));
-        __m256i pairs = _mm256_maddubs_epi16(magnitude, _mm256_sign_epi8(w, value));
-        sum = _mm256_add_epi32(sum, widen_pairs(pairs));
-    }
+    __m256i pairs = _mm256_maddubs_epi16(w, value); /* `quantize` sees that it cannot saturate. */
+    sum = format == FORMAT_Q4 ? _mm256_add_epi16(sum, pairs)
+                              : _mm256_add_epi32(sum, widen_pairs(pairs));
     /* Without this the compiler reorders the integer sums into a tree, and spills its terms. */
     __asm__("" : "+x"(sum));
     return sum;

@@ -7,13 +7,6 @@ typedef __m512 vf;
 typedef __m512i vi;
 typedef __m512i vw;
 
-/* VNNI takes unsigned weights. Each sum starts at the amount that undoes their offset. */
-typedef struct {
-    int8_t value[BLOCK];
-    float scale;
-    int32_t q8_offset, q4_offset;
-} quantized_block;
-
 INLINE __m256i load_256(const uint16_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
 
 INLINE vf vf_set(float x) { return _mm512_set1_ps(x); }
@@ -37,6 +30,7 @@ INLINE vf vf_div(vf a, vf b) { return _mm512_div_ps(a, b); }
 INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
 INLINE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
 INLINE vf vf_abs(vf a) { return _mm512_abs_ps(a); }
+INLINE vf vf_swap_neighbours(vf a) { return _mm512_permute_ps(a, 0xb1); }
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 
 INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
@@ -61,14 +55,12 @@ INLINE __m128i narrow(vf a) { return _mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(a)
 INLINE void block_store(quantized_block *block, vf low, vf high) {
     __m256i values = _mm256_set_m128i(narrow(high), narrow(low));
     _mm256_storeu_si256((__m256i *)block->value, values);
-    int32_t sum = _mm_cvtsi128_si32(_mm_madd_epi16(paired_sums(values), _mm_set1_epi16(1)));
-    block->q8_offset = -128 * sum;
-    block->q4_offset = -8 * sum;
+    int32_t sum = total_of(paired_sums(values));
+    block->q8_start = -128 * sum;
+    block->q4_start = -8 * sum;
 }
 
-INLINE vw vw_load_q8(const uint8_t *line) {
-    return _mm512_xor_si512(_mm512_loadu_si512(line), _mm512_set1_epi32((int32_t)0x80808080));
-}
+INLINE vw vw_load_q8(const uint8_t *line) { return _mm512_loadu_si512(line); }
 
 INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
     vw w = _mm512_loadu_si512(line);
@@ -76,7 +68,7 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
 }
 
 INLINE vi vi_begin(weight_format format, const quantized_block *block) {
-    return _mm512_set1_epi32(format == FORMAT_Q4 ? block->q4_offset : block->q8_offset);
+    return _mm512_set1_epi32(format == FORMAT_Q4 ? block->q4_start : block->q8_start);
 }
 
 INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *block, int group) {

@@ -39,6 +39,7 @@ INLINE vf vf_sub(vf a, vf b) { PARTWISE(vf, vsubq_f32(a.part[i], b.part[i])); }
 INLINE vf vf_mul(vf a, vf b) { PARTWISE(vf, vmulq_f32(a.part[i], b.part[i])); }
 INLINE vf vf_div(vf a, vf b) { PARTWISE(vf, vdivq_f32(a.part[i], b.part[i])); }
 INLINE vf vf_abs(vf a) { PARTWISE(vf, vabsq_f32(a.part[i])); }
+INLINE vf vf_swap_neighbours(vf a) { PARTWISE(vf, vrev64q_f32(a.part[i])); }
 INLINE vf vf_fma(vf a, vf b, vf c) { PARTWISE(vf, vfmaq_f32(c.part[i], a.part[i], b.part[i])); }
 
 INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
@@ -77,7 +78,9 @@ INLINE void block_store(quantized_block *block, vf low, vf high) {
     vst1_s8(block->value + 24, narrow(high.part[2], high.part[3]));
 }
 
-INLINE vw vw_load_q8(const uint8_t *line) { PARTWISE(vw, vld1q_s8((const int8_t *)line + 16 * i)); }
+INLINE vw vw_load_q8(const uint8_t *line) {
+    PARTWISE(vw, vreinterpretq_s8_u8(veorq_u8(vld1q_u8(line + 16 * i), vdupq_n_u8(128))));
+}
 
 INLINE int8x16_t unpack_nibble(uint8x16_t bytes, int nibble) {
     uint8x16_t offset = nibble ? vshrq_n_u8(bytes, 4) : vandq_u8(bytes, vdupq_n_u8(15));

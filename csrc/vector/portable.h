@@ -33,6 +33,7 @@ INLINE vf vf_mul(vf a, vf b) { LANEWISE(a.lane[i] * b.lane[i]); }
 INLINE vf vf_div(vf a, vf b) { LANEWISE(a.lane[i] / b.lane[i]); }
 INLINE vf vf_fma(vf a, vf b, vf c) { LANEWISE(fmaf(a.lane[i], b.lane[i], c.lane[i])); }
 INLINE vf vf_abs(vf a) { LANEWISE(fabsf(a.lane[i])); }
+INLINE vf vf_swap_neighbours(vf a) { LANEWISE(a.lane[i ^ 1]); }
 
 /* Where a and b are equal or unordered, both give b. */
 INLINE vf vf_max(vf a, vf b) { LANEWISE(MAX(a.lane[i], b.lane[i])); }
@@ -69,7 +70,7 @@ INLINE void block_store(quantized_block *block, vf low, vf high) {
 
 INLINE vw vw_load_q8(const uint8_t *line) {
     vw w;
-    memcpy(&w, line, sizeof w);
+    EACH_LANE for (int j = 0; j < 4; j++) w.lane[i][j] = (int8_t)(line[4 * i + j] - 128);
     return w;
 }
 

@@ -2,6 +2,13 @@
 #include <immintrin.h>
 #include <string.h>
 
+/* A sum starts at the amount that undoes the offset in the weights. */
+typedef struct {
+    int8_t value[BLOCK];
+    float scale;
+    int32_t q8_start, q4_start;
+} quantized_block;
+
 INLINE int32_t four_bytes(const int8_t *p) {
     int32_t word;
     memcpy(&word, p, sizeof word);
@@ -26,4 +33,8 @@ INLINE __m128i paired_sums(__m256i values) {
     __m128i x = _mm_add_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
     x = _mm_add_epi16(x, _mm_srli_si128(x, 8));
     return _mm_add_epi16(x, _mm_srli_si128(x, 4));
+}
+
+INLINE int32_t total_of(__m128i pair) {
+    return _mm_cvtsi128_si32(_mm_madd_epi16(pair, _mm_set1_epi16(1)));
 }
