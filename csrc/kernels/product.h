@@ -2,7 +2,7 @@
  * cannot depend on the rows beside it. Within a block the sum is integer and exact; blocks add in
  * order, with one fused multiply-add each. */
 
-enum { TILE_ROWS = 4 };
+enum { TILE_ROWS = 4, FETCH_STREAMS = 4 };
 
 INLINE vf reach(vf x) { return vf_max(vf_abs(x), vf_abs(vf_add(x, vf_swap_neighbours(x)))); }
 
@@ -20,9 +20,10 @@ static void quantize(const float *input, size_t blocks, void *output) {
 }
 
 /* Fetches the next panel while this one is in use, spread evenly over all its tiles, so that
- * memory and arithmetic overlap however many rows there are. */
+ * memory and arithmetic overlap however many rows there are. It reads from several places at
+ * once, because a core gets more bandwidth from a few streams than from one. */
 typedef struct {
-    size_t offset, lines_per_block;
+    size_t offset, bytes_per_block;
 } lookahead;
 
 typedef struct {
@@ -68,27 +69,34 @@ INLINE void add_bf16_block(tile_shape shape, const uint8_t *weights, int half, c
     }
 }
 
-static void store_channels(const panel_product *job, size_t row, size_t first, const vf *sums) {
-    float *output = job->output + row * job->output_stride;
-    if (!job->bias && first + LANES <= job->channels) {
-        vf_store(output + first, *sums);
+__attribute__((noinline)) static void store_last_channels(const panel_product *job, float *output,
+                                                          size_t first, const float *lanes) {
+    for (size_t i = first; i < job->channels; i++)
+        output[i] = job->bias ? lanes[i - first] + job->bias[i] : lanes[i - first];
+}
+
+INLINE void store_channels(const panel_product *job, size_t row, size_t first, vf sums) {
+    float *output = job->output + row * job->output_stride, lanes[LANES];
+    if (first + LANES <= job->channels) {
+        vf_store(output + first, job->bias ? vf_add(sums, vf_load(job->bias + first)) : sums);
         return;
     }
-    float lanes[LANES];
-    vf_store(lanes, *sums);
-    for (size_t i = first; i < MIN(first + LANES, job->channels); i++)
-        output[i] = job->bias ? lanes[i - first] + job->bias[i] : lanes[i - first];
+    vf_store(lanes, sums);
+    store_last_channels(job, output, first, lanes);
 }
 
 INLINE void multiply_tile(tile_shape shape, const panel_product *job, size_t row, int half,
                           lookahead *ahead) {
-    size_t blocks = job->inputs / BLOCK, offset = ahead->offset;
+    size_t blocks = job->inputs / BLOCK, due = ahead->offset;
+    size_t offset = divide_up(due, LINE) * LINE;
+    size_t stream_bytes = panel_bytes(shape.format, job->inputs) / FETCH_STREAMS;
     vf sums[TILE_ROWS][2];
     UNROLLED for (int r = 0; r < shape.rows; r++)
         UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_set(0);
     for (size_t b = 0; b < blocks; b++) {
-        for (size_t i = 0; i < ahead->lines_per_block; i++, offset += LINE)
-            prefetch(job->weights, offset);
+        for (due += ahead->bytes_per_block; offset < due; offset += LINE)
+            UNROLLED for (size_t stream = 0; stream < FETCH_STREAMS; stream++)
+                prefetch(job->weights, offset + stream * stream_bytes);
         const uint8_t *weights = job->weights + b * block_bytes(shape.format);
         if (shape.format == FORMAT_BF16) {
             const float *input = (const float *)job->input + row * job->inputs + b * BLOCK;
@@ -98,13 +106,10 @@ INLINE void multiply_tile(tile_shape shape, const panel_product *job, size_t row
             add_quantized_block(shape, weights, half, input, blocks, sums);
         }
     }
-    ahead->offset = offset;
-    UNROLLED for (int r = 0; r < shape.rows; r++) {
-        UNROLLED for (int v = 0; v < shape.vectors; v++) {
-            vf sum = sums[r][v];
-            store_channels(job, row + r, (size_t)(half + v) * LANES, &sum);
-        }
-    }
+    ahead->offset = due;
+    UNROLLED for (int r = 0; r < shape.rows; r++)
+        UNROLLED for (int v = 0; v < shape.vectors; v++)
+            store_channels(job, row + r, (size_t)(half + v) * LANES, sums[r][v]);
 }
 
 INLINE int tile_vectors(size_t rows) { return 2 * rows <= PRODUCT_CELLS ? 2 : 1; }
@@ -119,9 +124,8 @@ INLINE void multiply_as(weight_format format, const panel_product *job) {
     size_t rest = job->rows % TILE_ROWS, bytes = panel_bytes(format, job->inputs);
     size_t tiles = job->rows / TILE_ROWS * 2 / tile_vectors(TILE_ROWS);
     if (rest) tiles += 2 / tile_vectors(rest);
-    lookahead ahead = {bytes, divide_up(block_bytes(format) / LINE, tiles)};
+    lookahead ahead = {bytes, divide_up(block_bytes(format), tiles * FETCH_STREAMS)};
     for (size_t row = 0; row < job->rows; row += TILE_ROWS) {
-        if (ahead.offset >= 2 * bytes) ahead.lines_per_block = 0;
         switch (job->rows - row) {
         case 1: multiply_rows(format, 1, job, row, &ahead); break;
         case 2: multiply_rows(format, 2, job, row, &ahead); break;

@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import itertools
 import mmap
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +102,9 @@ class Packer:
                 if self.progress:
                     self.progress("Packing", stream.tell(), self._file_bytes - _CHECKSUM_BYTES)
             stream.write(checksum.digest())
+        # What was just written is cached in small pages. Read back, it can get huge ones.
+        with contextlib.suppress(AttributeError, OSError), path.open("rb") as written:
+            os.posix_fadvise(written.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _pieces(self, tensor: Tensor) -> Iterator[bytes]:
         """A tensor's packed bytes, a few rows at a time, so that little is ever held as floats."""
