@@ -9,7 +9,7 @@
 /* One panel of a matrix applied to every row of an input. */
 typedef struct {
     weight_format format;
-    const uint8_t *weights;
+    block_place weights;
     const float *bias;  /* NULL for none */
     const void *input;  /* floats for bf16, otherwise what `quantize` wrote */
     float *output;
@@ -42,7 +42,7 @@ typedef struct {
     size_t tile_queries; /* the most queries that `attend` takes at once */
 
     void (*pack_panel)(weight_format, const float *source, size_t channels, size_t inputs,
-                       uint8_t *panel);
+                       block_place panel);
     void (*quantize)(const float *input, size_t blocks, void *output);
     void (*multiply)(const panel_product *);
 

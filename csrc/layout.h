@@ -10,36 +10,72 @@ enum {
     BLOCK = 32,         /* inputs that share one scale */
     PANEL = 32,         /* output channels stored together */
     LINE = 64,          /* bytes in a cache line, and in a group of weights */
+    STRANDS = 4,        /* arrays over which a matrix's weights are spread */
     PAGE_TOKENS = 32,   /* tokens in a page of attention state */
     SEGMENT_KEYS = 256, /* attention is summed in segments at absolute multiples of this */
     MAX_HEAD_SIZE = 512,
     MAX_GROUP = 64,     /* query heads that share a key head */
 };
 
-/* A matrix is a run of panels, and a panel a run of blocks of PANEL channels by BLOCK inputs.
+/* A matrix is cut into panels, and a panel into blocks of PANEL channels by BLOCK inputs. A block
+ * is a few lines of weights and, unless it is bf16, a line of 32 half-precision scales.
  *
- * q8:   a line of 32 half-precision scales, then for each 16 channels 8 lines. Line g holds
- *       inputs 4g..4g+3 of each channel in turn, each plus 128.
- * q4:   the scales, then for each 16 channels 4 lines. Line g holds what q8's lines 2g and 2g+1
- *       would, each plus 8 instead, in its low and high nibbles.
- * bf16: a line per input, holding its 32 channels. */
+ * q8:   16 lines. Line 2g + h holds inputs 4g..4g+3 of each of channels 16h..16h+15, each plus 128.
+ * q4:   8 lines. Line 2g + h holds what q8's lines 4g + h and 4g + 2 + h would, each plus 8
+ *       instead, in its low and high nibbles.
+ * bf16: 32 lines. Line i holds input i of each channel.
+ *
+ * The lines of all blocks are dealt in turn onto STRANDS arrays, which the scales follow. So
+ * reading a matrix in order reads several streams at once, and a core gets much more bandwidth
+ * from a few streams than from one. */
 typedef enum { FORMAT_Q8, FORMAT_Q4, FORMAT_BF16, FORMAT_COUNT } weight_format;
 
-static inline size_t block_bytes(weight_format format) {
-    return LINE * (format == FORMAT_Q8 ? 17u : format == FORMAT_Q4 ? 9u : 32u);
-}
+/* Where a block lies: its first line, its scales, and the distance between strands. */
+typedef struct {
+    uint8_t *lines, *scales;
+    size_t strand_bytes;
+} block_place;
+
+static inline size_t divide_up(size_t count, size_t unit) { return (count + unit - 1) / unit; }
 
 /* Weights are stored unsigned, as x86's multiply-adds want them. */
 static inline int weight_offset(weight_format format) { return format == FORMAT_Q8 ? 128 : 8; }
 
-static inline size_t panel_bytes(weight_format format, size_t inputs) {
-    return inputs / BLOCK * block_bytes(format);
+static inline size_t bytes_per_strand(weight_format format) {
+    return (format == FORMAT_Q8 ? 16u : format == FORMAT_Q4 ? 8u : 32u) / STRANDS * LINE;
 }
 
-static inline size_t divide_up(size_t count, size_t unit) { return (count + unit - 1) / unit; }
+static inline size_t scale_bytes(weight_format format) { return format == FORMAT_BF16 ? 0 : LINE; }
+
+static inline size_t block_count(size_t channels, size_t inputs) {
+    return divide_up(channels, PANEL) * (inputs / BLOCK);
+}
 
 static inline size_t matrix_bytes(weight_format format, size_t channels, size_t inputs) {
-    return divide_up(channels, PANEL) * panel_bytes(format, inputs);
+    return block_count(channels, inputs) * (STRANDS * bytes_per_strand(format) + scale_bytes(format));
+}
+
+static inline block_place blocks_on(weight_format format, block_place place, size_t blocks) {
+    place.lines += blocks * bytes_per_strand(format);
+    place.scales += blocks * scale_bytes(format);
+    return place;
+}
+
+/* The first block of the panel that holds `channel`. */
+static inline block_place panel_of(weight_format format, const void *matrix, size_t channels,
+                                   size_t inputs, size_t channel) {
+    size_t strand_bytes = block_count(channels, inputs) * bytes_per_strand(format);
+    block_place first = {(uint8_t *)matrix, (uint8_t *)matrix + STRANDS * strand_bytes, strand_bytes};
+    return blocks_on(format, first, channel / PANEL * (inputs / BLOCK));
+}
+
+static inline uint8_t *line_of(block_place block, size_t line) {
+    return block.lines + line % STRANDS * block.strand_bytes + line / STRANDS * LINE;
+}
+
+/* The line that holds a group of 4 inputs for one half of a quantised block's channels. */
+static inline uint8_t *group_of(weight_format format, block_place block, size_t group, size_t half) {
+    return line_of(block, 2 * (format == FORMAT_Q4 ? group / 2 : group) + half);
 }
 
 /* Within a page, each key head of each layer has its keys as [size][PAGE_TOKENS] and then its

@@ -21,7 +21,7 @@ static void multiply_panel(const void *job, size_t panel) {
     size_t inputs = input_width(&call, 0), first = panel * PANEL;
     panel_product product = {
         .format = format,
-        .weights = (const uint8_t *)weights_at(&call, o->weight) + panel * panel_bytes(format, inputs),
+        .weights = panel_of(format, weights_at(&call, o->weight), output_width(&call), inputs, first),
         .bias = o->bias < 0 ? NULL : (const float *)weights_at(&call, o->bias) + first,
         .input = format == FORMAT_BF16 ? input_row(&call, 0, 0) : call.program->quantized,
         .output = output_row(&call, 0) + first,

@@ -1,46 +1,38 @@
-/* Whole matrices, into and out of the packed layout. */
+/* Matrices, into and out of the packed layout. */
 #include "float_mode.h"
 #include "ops.h"
 #include "scalar.h"
 
 typedef struct {
     const kernels *kernels;
-    weight_format format;
-    const float *source;
-    size_t channels, inputs;
-    uint8_t *packed;
-} packing;
+    const packing *part;
+} packing_job;
 
-static void pack_one_panel(const void *job, size_t panel) {
-    const packing *p = job;
-    size_t first = panel * PANEL;
-    p->kernels->pack_panel(p->format, p->source + first * p->inputs, MIN(p->channels - first, PANEL),
-                           p->inputs, p->packed + panel * panel_bytes(p->format, p->inputs));
+static void pack_one_panel(const void *argument, size_t panel) {
+    const packing_job *job = argument;
+    const packing *p = job->part;
+    size_t row = panel * PANEL;
+    job->kernels->pack_panel(
+        p->format, p->source + row * p->inputs, MIN(p->rows - row, PANEL), p->inputs,
+        panel_of(p->format, p->matrix, p->channels, p->inputs, p->first_channel + row));
 }
 
-void pack_matrix(const kernels *set, pool *threads, weight_format format, const float *source,
-                 size_t channels, size_t inputs, uint8_t *packed) {
+void pack_rows(const kernels *set, pool *threads, const packing *part) {
     fenv_t mode = float_mode_enter();
-    packing job = {set, format, source, channels, inputs, packed};
-    pool_run(threads, pack_one_panel, &job, divide_up(channels, PANEL));
+    pool_run(threads, pack_one_panel, &(packing_job){set, part}, divide_up(part->rows, PANEL));
     float_mode_leave(&mode);
 }
 
-static float weight_in_block(weight_format format, const uint8_t *block, size_t channel,
-                             size_t input) {
-    const uint16_t *halves = (const uint16_t *)block;
-    if (format == FORMAT_BF16) return bf16_to_float(halves[input * PANEL + channel]);
-    const uint8_t *lines = block + LINE + channel / LANES * (block_bytes(format) - LINE) / 2;
-    size_t group = input / 4, within = channel % LANES * 4 + input % 4;
-    int level = format == FORMAT_Q8 ? lines[group * LINE + within]
-                                    : lines[group / 2 * LINE + within] >> group % 2 * 4 & 15;
-    return (float)(level - weight_offset(format)) * half_to_float(halves[channel]);
+static float weight_in(weight_format format, block_place block, size_t channel, size_t input) {
+    if (format == FORMAT_BF16) return bf16_to_float(((uint16_t *)line_of(block, input))[channel]);
+    int level = group_of(format, block, input / 4, channel / LANES)[channel % LANES * 4 + input % 4];
+    if (format == FORMAT_Q4) level = input / 4 % 2 ? level >> 4 : level & 15;
+    return (float)(level - weight_offset(format)) * half_to_float(((uint16_t *)block.scales)[channel]);
 }
 
-void unpack_channel(weight_format format, const uint8_t *packed, size_t channel, size_t inputs,
-                    float *out) {
-    const uint8_t *panel = packed + channel / PANEL * panel_bytes(format, inputs);
+void unpack_channel(weight_format format, const void *matrix, size_t channels, size_t inputs,
+                    size_t channel, float *out) {
+    block_place panel = panel_of(format, matrix, channels, inputs, channel);
     for (size_t i = 0; i < inputs; i++)
-        out[i] = weight_in_block(format, panel + i / BLOCK * block_bytes(format), channel % PANEL,
-                                 i % BLOCK);
+        out[i] = weight_in(format, blocks_on(format, panel, i / BLOCK), channel % PANEL, i % BLOCK);
 }

@@ -69,30 +69,29 @@ static PyObject *packed_bytes(PyObject *module, PyObject *args) {
 static PyObject *pack(PyObject *module, PyObject *args) {
     const kernels *set;
     int threads, format;
-    Py_buffer source;
-    Py_ssize_t inputs;
-    if (!PyArg_ParseTuple(args, "O&iiy*n", to_kernels, &set, &threads, &format, &source, &inputs))
+    Py_buffer v[2];
+    Py_ssize_t first_channel, channels, inputs;
+    if (!PyArg_ParseTuple(args, "O&iiy*nw*nn", to_kernels, &set, &threads, &format, &v[0],
+                          &first_channel, &v[1], &channels, &inputs))
         return NULL;
-    PyObject *packed = NULL;
-    size_t channels = inputs > 0 ? count_of(&source, sizeof(float)) / (size_t)inputs : 0;
-    pool *workers = pool_create(threads);
-    if (!is_matrix(format, (Py_ssize_t)channels, inputs) || !aligned(&source, 1, sizeof(float))) {
-        refuse("not the shape of a matrix");
-    } else if (!workers) {
-        PyErr_NoMemory();
-    } else {
-        size_t bytes = matrix_bytes((weight_format)format, channels, (size_t)inputs);
-        packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes);
-    }
-    if (packed) {
-        uint8_t *target = (uint8_t *)PyBytes_AsString(packed);
+    packing part = {
+        .format = (weight_format)format, .source = v[0].buf, .first_channel = (size_t)first_channel,
+        .rows = inputs > 0 ? count_of(&v[0], sizeof(float)) / (size_t)inputs : 0,
+        .matrix = v[1].buf, .channels = (size_t)channels, .inputs = (size_t)inputs,
+    };
+    bool fits = is_matrix(format, channels, inputs) && aligned(v, 2, sizeof(float)) &&
+                first_channel >= 0 && first_channel % PANEL == 0 &&
+                part.first_channel + part.rows <= part.channels &&
+                count_of(&v[1], 1) == matrix_bytes(part.format, part.channels, part.inputs);
+    pool *workers = fits ? pool_create(threads) : NULL;
+    if (workers) {
         Py_BEGIN_ALLOW_THREADS
-        pack_matrix(set, workers, (weight_format)format, source.buf, channels, (size_t)inputs, target);
+        pack_rows(set, workers, &part);
+        pool_destroy(workers);
         Py_END_ALLOW_THREADS
     }
-    if (workers) pool_destroy(workers);
-    release(&source, 1);
-    return packed;
+    release(v, 2);
+    return !fits ? refuse("not rows of that matrix") : workers ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static void drop(held_program *held) {

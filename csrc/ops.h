@@ -41,8 +41,17 @@ size_t run_linear(const op_call *);
 void run_attention(const op_call *);
 struct attention_scratch *attention_scratch_create(size_t max_rows);
 
-void pack_matrix(const kernels *, pool *, weight_format, const float *source, size_t channels,
-                 size_t inputs, uint8_t *packed);
-void unpack_channel(weight_format, const uint8_t *packed, size_t channel, size_t inputs, float *out);
+/* Some rows of a matrix, from a channel that starts a panel. */
+typedef struct {
+    weight_format format;
+    const float *source;
+    size_t first_channel, rows;
+    uint8_t *matrix;
+    size_t channels, inputs;
+} packing;
+
+void pack_rows(const kernels *, pool *, const packing *);
+void unpack_channel(weight_format, const void *matrix, size_t channels, size_t inputs,
+                    size_t channel, float *out);
 
 #endif

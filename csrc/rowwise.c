@@ -20,8 +20,8 @@ static void run_row(const op_call *call, size_t row) {
     float *out = output_row(call, row), scalar = (float)o->scalar;
     switch ((op_code)o->code) {
     case OP_EMBED:
-        unpack_channel((weight_format)o->format, weights_at(call, o->weight),
-                       (size_t)call->step->tokens[row], width, out);
+        unpack_channel((weight_format)o->format, weights_at(call, o->weight), size, width,
+                       (size_t)call->step->tokens[row], out);
         break;
     case OP_ANGLES:
         angles(weights_at(call, o->weight), p->positions[row], width, scalar, out);

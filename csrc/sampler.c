@@ -110,12 +110,17 @@ static draw_result draw(const kernels *set, const float *logits, size_t count,
     f.spare = f.all + count;
     float *terms = (float *)f.spare;
     set->exponentiate(logits, count, f.best_logit, f.scale, terms);
+    size_t kept = 0;
+    uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!(terms[i] >= 1 / BEST_WEIGHT)) continue;
-        uint64_t weight = (uint64_t)(int64_t)(terms[i] * BEST_WEIGHT);
-        f.all[f.count++] = (candidate){weight, logits[i], (int32_t)i};
-        f.weight += weight;
+        /* No branch on the weight, which would be unpredictable. NaN weighs nothing. */
+        uint64_t weight = (uint64_t)(int64_t)(MAX(terms[i], 0) * BEST_WEIGHT);
+        f.all[kept] = (candidate){weight, logits[i], (int32_t)i};
+        kept += weight > 0;
+        total += weight;
     }
+    f.count = kept;
+    f.weight = total;
     apply_filters(set, &f, request);
     result = draw_from(&f, request->random);
     free(f.all);

@@ -41,41 +41,41 @@ static vf q4_scales(const vf weights[BLOCK]) {
     return best_scale;
 }
 
-static void pack_half_block(weight_format format, const vf weights[BLOCK], uint16_t *scales,
-                            uint8_t *lines) {
+static void pack_half_block(weight_format format, const vf weights[BLOCK], block_place block,
+                            size_t half) {
     bool q4 = format == FORMAT_Q4;
+    uint16_t *scales = (uint16_t *)block.scales + half * LANES;
     vf to_levels = store_scales(q4 ? q4_scales(weights) : q8_scales(weights), scales);
-    for (int input = 0; input < BLOCK; input++) {
+    for (size_t input = 0; input < BLOCK; input++) {
         float levels[LANES];
         vf scaled = vf_mul(weights[input], to_levels);
         vf_store(levels, vf_round(q4 ? vf_clamp(scaled, -8, 7) : vf_clamp(scaled, -127, 127)));
-        int group = input / 4;
-        uint8_t *byte = lines + (q4 ? group / 2 : group) * LINE + input % 4;
+        uint8_t *byte = group_of(format, block, input / 4, half) + input % 4;
+        bool high_nibble = q4 && input / 4 % 2;
         for (int lane = 0; lane < LANES; lane++, byte += 4) {
             int level = (int)levels[lane] + weight_offset(format);
-            *byte |= (uint8_t)(q4 ? level << group % 2 * 4 : level);
+            *byte = (uint8_t)(high_nibble ? *byte | level << 4 : level);
         }
     }
 }
 
 static void pack_panel(weight_format format, const float *source, size_t channels, size_t inputs,
-                       uint8_t *panel) {
-    memset(panel, 0, panel_bytes(format, inputs));
-    for (size_t first = 0; first < inputs; first += BLOCK, panel += block_bytes(format)) {
+                       block_place block) {
+    for (size_t first = 0; first < inputs; first += BLOCK, block = blocks_on(format, block, 1)) {
         float turned[BLOCK][PANEL] = {{0}};
         for (size_t channel = 0; channel < channels; channel++)
             for (size_t i = 0; i < BLOCK; i++)
                 turned[i][channel] = source[channel * inputs + first + i];
         if (format == FORMAT_BF16) {
-            for (size_t i = 0; i < BLOCK * PANEL; i++)
-                ((uint16_t *)panel)[i] = float_to_bf16(turned[i / PANEL][i % PANEL]);
+            for (size_t i = 0; i < BLOCK; i++)
+                for (size_t channel = 0; channel < PANEL; channel++)
+                    ((uint16_t *)line_of(block, i))[channel] = float_to_bf16(turned[i][channel]);
             continue;
         }
         for (size_t half = 0; half < 2; half++) {
             vf weights[BLOCK];
             for (size_t i = 0; i < BLOCK; i++) weights[i] = vf_load(&turned[i][half * LANES]);
-            pack_half_block(format, weights, (uint16_t *)panel + half * LANES,
-                            panel + LINE + half * (block_bytes(format) - LINE) / 2);
+            pack_half_block(format, weights, block, half);
         }
     }
 }

@@ -2,7 +2,7 @@
  * cannot depend on the rows beside it. Within a block the sum is integer and exact; blocks add in
  * order, with one fused multiply-add each. */
 
-enum { TILE_ROWS = 4, FETCH_STREAMS = 4 };
+enum { TILE_ROWS = 4, SHORT_LEAD_BYTES = 256 };
 
 INLINE vf reach(vf x) { return vf_max(vf_abs(x), vf_abs(vf_add(x, vf_swap_neighbours(x)))); }
 
@@ -20,37 +20,44 @@ static void quantize(const float *input, size_t blocks, void *output) {
 }
 
 /* Fetches the next panel while this one is in use, spread evenly over all its tiles, so that
- * memory and arithmetic overlap however many rows there are. It reads from several places at
- * once, because a core gets more bandwidth from a few streams than from one. */
+ * memory and arithmetic overlap however many rows there are. A lone tile reads memory in order,
+ * and does better with a short lead. The counts are bytes of each strand. */
 typedef struct {
-    size_t offset, bytes_per_block;
+    size_t fetched, due, due_per_block;
 } lookahead;
+
+INLINE void fetch_ahead(weight_format format, block_place panel, lookahead *ahead) {
+    for (ahead->due += ahead->due_per_block; ahead->fetched < ahead->due; ahead->fetched += LINE) {
+        UNROLLED for (size_t strand = 0; strand < STRANDS; strand++)
+            prefetch(line_of(panel, strand), ahead->fetched);
+        if (scale_bytes(format) && ahead->fetched % bytes_per_strand(format) == 0)
+            prefetch(panel.scales, ahead->fetched / bytes_per_strand(format) * LINE);
+    }
+}
 
 typedef struct {
     weight_format format;
     int rows, vectors;
 } tile_shape;
 
-INLINE void add_quantized_block(tile_shape shape, const uint8_t *weights, int half,
+INLINE void add_quantized_block(tile_shape shape, block_place weights, int half,
                                 const quantized_block *input, size_t stride, vf sums[][2]) {
-    const size_t half_bytes = (block_bytes(shape.format) - LINE) / 2;
-    const uint8_t *lines = weights + LINE + (size_t)half * half_bytes;
     vi dots[TILE_ROWS][2];
     UNROLLED for (int r = 0; r < shape.rows; r++)
         UNROLLED for (int v = 0; v < shape.vectors; v++)
             dots[r][v] = vi_begin(shape.format, input + r * stride);
     UNROLLED for (int group = 0; group < BLOCK / 4; group++) {
         vw w[2];
-        UNROLLED for (int v = 0; v < shape.vectors; v++)
-            w[v] = shape.format == FORMAT_Q4
-                       ? vw_load_q4(lines + v * half_bytes + group / 2 * LINE, group % 2)
-                       : vw_load_q8(lines + v * half_bytes + group * LINE);
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            const uint8_t *line = group_of(shape.format, weights, group, half + v);
+            w[v] = shape.format == FORMAT_Q4 ? vw_load_q4(line, group % 2) : vw_load_q8(line);
+        }
         UNROLLED for (int r = 0; r < shape.rows; r++)
             UNROLLED for (int v = 0; v < shape.vectors; v++)
                 dots[r][v] = vi_dot(shape.format, dots[r][v], w[v], input + r * stride, group);
     }
     UNROLLED for (int v = 0; v < shape.vectors; v++) {
-        vf scales = vf_load_half((const uint16_t *)weights + (half + v) * LANES);
+        vf scales = vf_load_half((const uint16_t *)weights.scales + (half + v) * LANES);
         UNROLLED for (int r = 0; r < shape.rows; r++) {
             vf scale = vf_mul(scales, vf_set(input[r * stride].scale));
             sums[r][v] = vf_fma(vi_end(shape.format, dots[r][v]), scale, sums[r][v]);
@@ -58,11 +65,11 @@ INLINE void add_quantized_block(tile_shape shape, const uint8_t *weights, int ha
     }
 }
 
-INLINE void add_bf16_block(tile_shape shape, const uint8_t *weights, int half, const float *input,
+INLINE void add_bf16_block(tile_shape shape, block_place weights, int half, const float *input,
                            size_t stride, vf sums[][2]) {
     for (int i = 0; i < BLOCK; i++) {
         UNROLLED for (int v = 0; v < shape.vectors; v++) {
-            vf w = vf_load_bf16((const uint16_t *)weights + i * PANEL + (half + v) * LANES);
+            vf w = vf_load_bf16((const uint16_t *)line_of(weights, i) + (half + v) * LANES);
             UNROLLED for (int r = 0; r < shape.rows; r++)
                 sums[r][v] = vf_fma(w, vf_set(input[r * stride + i]), sums[r][v]);
         }
@@ -87,17 +94,13 @@ INLINE void store_channels(const panel_product *job, size_t row, size_t first, v
 
 INLINE void multiply_tile(tile_shape shape, const panel_product *job, size_t row, int half,
                           lookahead *ahead) {
-    size_t blocks = job->inputs / BLOCK, due = ahead->offset;
-    size_t offset = divide_up(due, LINE) * LINE;
-    size_t stream_bytes = panel_bytes(shape.format, job->inputs) / FETCH_STREAMS;
+    size_t blocks = job->inputs / BLOCK;
+    block_place weights = job->weights;
     vf sums[TILE_ROWS][2];
     UNROLLED for (int r = 0; r < shape.rows; r++)
         UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_set(0);
-    for (size_t b = 0; b < blocks; b++) {
-        for (due += ahead->bytes_per_block; offset < due; offset += LINE)
-            UNROLLED for (size_t stream = 0; stream < FETCH_STREAMS; stream++)
-                prefetch(job->weights, offset + stream * stream_bytes);
-        const uint8_t *weights = job->weights + b * block_bytes(shape.format);
+    for (size_t b = 0; b < blocks; b++, weights = blocks_on(shape.format, weights, 1)) {
+        fetch_ahead(shape.format, job->weights, ahead);
         if (shape.format == FORMAT_BF16) {
             const float *input = (const float *)job->input + row * job->inputs + b * BLOCK;
             add_bf16_block(shape, weights, half, input, job->inputs, sums);
@@ -106,7 +109,6 @@ INLINE void multiply_tile(tile_shape shape, const panel_product *job, size_t row
             add_quantized_block(shape, weights, half, input, blocks, sums);
         }
     }
-    ahead->offset = due;
     UNROLLED for (int r = 0; r < shape.rows; r++)
         UNROLLED for (int v = 0; v < shape.vectors; v++)
             store_channels(job, row + r, (size_t)(half + v) * LANES, sums[r][v]);
@@ -121,10 +123,11 @@ INLINE void multiply_rows(weight_format format, int rows, const panel_product *j
 }
 
 INLINE void multiply_as(weight_format format, const panel_product *job) {
-    size_t rest = job->rows % TILE_ROWS, bytes = panel_bytes(format, job->inputs);
+    size_t rest = job->rows % TILE_ROWS, bytes = job->inputs / BLOCK * bytes_per_strand(format);
     size_t tiles = job->rows / TILE_ROWS * 2 / tile_vectors(TILE_ROWS);
     if (rest) tiles += 2 / tile_vectors(rest);
-    lookahead ahead = {bytes, divide_up(block_bytes(format), tiles * FETCH_STREAMS)};
+    size_t lead = tiles == 1 ? SHORT_LEAD_BYTES : bytes;
+    lookahead ahead = {lead, lead, divide_up(bytes_per_strand(format), tiles)};
     for (size_t row = 0; row < job->rows; row += TILE_ROWS) {
         switch (job->rows - row) {
         case 1: multiply_rows(format, 1, job, row, &ahead); break;

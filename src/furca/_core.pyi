@@ -20,8 +20,18 @@ def instruction_sets() -> list[str]:
     """Those that this processor can run, best first."""
 
 def packed_bytes(format: int, channels: int, inputs: int, /) -> int: ...
-def pack(isa: str, threads: int, format: int, floats: _Memory, inputs: int, /) -> bytes:
-    """Quantise rows of `inputs` floats into panels."""
+def pack(
+    isa: str,
+    threads: int,
+    format: int,
+    floats: _Memory,
+    first_channel: int,
+    matrix: _Memory,
+    channels: int,
+    inputs: int,
+    /,
+) -> None:
+    """Quantise rows of `inputs` floats into their place in a packed matrix."""
 
 def create_program(
     isa: str,

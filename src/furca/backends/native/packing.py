@@ -10,7 +10,6 @@ import hashlib
 import itertools
 import mmap
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,7 +95,7 @@ class Packer:
         checksum = xxhash.xxh3_128()
         digest = bytes.fromhex(self.checkpoint.digest(self.progress))
         with atomic_write(path) as stream:
-            for piece in itertools.chain(*map(self._pieces, self.program.offsets), [digest]):
+            for piece in itertools.chain(map(self._packed, self.program.offsets), [digest]):
                 checksum.update(piece)
                 stream.write(piece)
                 if self.progress:
@@ -106,17 +105,20 @@ class Packer:
         with contextlib.suppress(AttributeError, OSError), path.open("rb") as written:
             os.posix_fadvise(written.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def _pieces(self, tensor: Tensor) -> Iterator[bytes]:
-        """A tensor's packed bytes, a few rows at a time, so that little is ever held as floats."""
+    def _packed(self, tensor: Tensor) -> bytes | bytearray:
+        """It is read a few rows at a time, so that little is ever held as floats."""
         if tensor.format is None:
             floats = tensor.constant or self._read(tensor, 0, None).tobytes()
-            yield floats.ljust(tensor.packed_bytes, b"\0")
-            return
+            return floats.ljust(tensor.packed_bytes, b"\0")
         channels, inputs = tensor.shape
         rows = max(_CHUNK_FLOATS // inputs // _core.PANEL, 1) * _core.PANEL
+        matrix = bytearray(tensor.packed_bytes)
         for start in range(0, channels, rows):
             chunk = self._read(tensor, start, start + rows)
-            yield _core.pack(self.isa, self.threads, tensor.format, chunk, inputs)
+            _core.pack(
+                self.isa, self.threads, tensor.format, chunk, start, matrix, channels, inputs
+            )
+        return matrix
 
     def _read(self, tensor: Tensor, start: int, stop: int | None) -> NDArray[np.float32]:
         floats = self.checkpoint.read(tensor.name, start, stop)
