@@ -12,11 +12,13 @@ from furca.runtime.model import Model
 from furca.store.blocks import DEFAULT_MAX_BYTES, BlockStore, cache_dir
 from furca.store.models import DEFAULT_MODEL
 
+DEFAULT_QUANT = "q8"
+
 
 def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
-    quant: str = "q8",
+    quant: str = DEFAULT_QUANT,
     threads: int | None = None,
     context: int | None = None,
     memory: int | str | None = None,

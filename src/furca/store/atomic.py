@@ -47,6 +47,12 @@ def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         _sync_folder(target.parent)
 
 
+def check_writable(path: Path) -> None:
+    """Raise now what `atomic_write` would raise on opening `path`."""
+    with storage_errors("write", path), _temporary_file(_replaceable(path).parent):
+        pass
+
+
 def private_dir(path: Path) -> Path:
     """Create `path` and its missing parents for this user alone. Existing ones keep their mode."""
     with storage_errors("create the folder", path):

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+PROMPT ?= Why is the sky blue? Answer in two sentences.
+BIN := .venv/bin
+CORE := pyproject.toml CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export PROMPT
+
+.PHONY: run lint test test-full bench
+
+run: .venv/installed
+	@$(BIN)/furca run "$$PROMPT" </dev/null
+
+lint: .venv/installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -m "not full"
+
+test-full: .venv/installed-for-tests
+	.ci/system-packages
+	$(BIN)/pytest -q -m full
+
+bench: .venv/installed-for-tests
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed --quant q4 --only "prefill 512" --only decode
+	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.snapshots
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-for-tests: $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	@touch $@ .venv/installed

@@ -1,0 +1,3 @@
+from furca.cli.main import main
+
+main()

@@ -1,0 +1,41 @@
+"""Describes a model for people, without reading its weights."""
+
+import dataclasses
+import math
+
+from furca.backends.isa import chosen_isa
+from furca.backends.native.backend import NativeBackend
+from furca.backends.native.config import read_config
+from furca.backends.native.graph import QUANTS
+from furca.backends.native.loader import describe
+from furca.backends.native.text_facts import TextFacts
+from furca.backends.pages import PAGE_TOKENS
+from furca.core.sampling import Sampling
+from furca.store.models import LocalModel
+
+
+def summarize(model: LocalModel) -> dict[str, object]:
+    config = read_config(model.folder)
+    text = TextFacts(model.folder, config.vocabulary_size)
+    programs = {quant: describe(config, quant) for quant in QUANTS}
+    any_program = programs["q8"]
+    plain = vars(Sampling())
+    return {
+        "name": model.name,
+        "folder": str(model.folder),
+        "architecture": config.family,
+        "parameters": sum(math.prod(t.shape) for t in any_program.offsets if t.constant is None),
+        "layers": config.layers,
+        "vocabulary": config.vocabulary_size,
+        "context": config.context,
+        "chat_template": text.template is not None,
+        "sampling": {
+            name: value
+            for name, value in vars(text.sampling).items()
+            if name == "temperature" or value != plain[name]
+        },
+        "weight_bytes": {quant: program.weight_bytes for quant, program in programs.items()},
+        "state_bytes_per_token": any_program.page_bytes // PAGE_TOKENS,
+        "kernels": chosen_isa(),
+        "abilities": dataclasses.asdict(NativeBackend.abilities),
+    }

@@ -1,0 +1,144 @@
+"""The interactive chat."""
+
+import contextlib
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.output import create_output
+
+from furca.cli import replies
+from furca.cli.console import complain, note
+from furca.cli.options import ReplyOptions
+from furca.core.errors import EngineError, FurcaError, InvalidInputError, StorageError
+from furca.core.messages import Message
+from furca.runtime.generation import Generation, Snapshot
+from furca.runtime.model import Model
+from furca.store.atomic import private_dir
+from furca.store.home import home
+
+_HELP = """\
+/undo        take back the last exchange
+/retry       answer the last message again, with a new seed
+/save FILE   save the chat; go on with `furca run --resume FILE`
+/clear       start again
+/exit        leave (or Ctrl-D)
+Ctrl-C stops an answer. Start a message with // to send one that starts with /."""
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    opening: Snapshot
+    """The reply before its first token."""
+    reply: Generation
+
+
+class Chat:
+    def __init__(self, model: Model, options: ReplyOptions, save: Path | None) -> None:
+        self._model = model
+        self._options = options
+        self._save = save
+        self._before = options.opening  # the messages that precede the exchanges
+        self._exchanges: list[_Exchange] = []
+
+    def run(self, resumed: Generation | None) -> None:
+        note(f"Chatting with {self._model.name}. /help lists the commands.")
+        if resumed:
+            self._take_up(resumed)
+        session: PromptSession[str] = PromptSession(
+            history=_typed_history(), output=create_output(always_prefer_tty=True)
+        )
+        while True:
+            try:
+                self._obey(session.prompt(">>> "))
+            except KeyboardInterrupt:
+                continue
+            except EOFError:
+                return
+            except EngineError:
+                raise
+            except FurcaError as error:
+                complain(error)
+
+    @property
+    def _messages(self) -> list[Message]:
+        return self._exchanges[-1].reply.messages if self._exchanges else self._before
+
+    def _obey(self, line: str) -> None:
+        command, _, argument = line.strip().partition(" ")
+        is_command = command.startswith("/") and command[1:].replace("?", "q").isalpha()
+        match command if is_command else None:
+            case None if command:
+                self._ask(line[1:] if line.startswith("//") else line)
+            case None:
+                pass
+            case "/undo":
+                self._undo()
+            case "/retry":
+                self._retry()
+            case "/save":
+                self._save_as(argument.strip() or self._save)
+            case "/clear":
+                self._before = [message for message in self._messages if message.role == "system"]
+                self._exchanges.clear()
+            case "/exit" | "/quit" | "/bye":
+                raise EOFError
+            case "/help" | "/?":
+                note(_HELP)
+            case _:
+                raise InvalidInputError(f"There is no command {command}. /help lists them.")
+
+    def _ask(self, text: str) -> None:
+        reply = self._options.start(self._model, [*self._messages, Message("user", text)])
+        self._show(_Exchange(reply.snapshot(), reply))
+
+    def _take_up(self, resumed: Generation) -> None:
+        asked = resumed.messages[:-1]
+        self._before = asked[:-1]
+        note(f">>> {asked[-1].content}\n{resumed.text}", end="\n" if resumed.finish_reason else "")
+        self._show(_Exchange(self._options.start(self._model, asked).snapshot(), resumed))
+
+    def _retry(self) -> None:
+        self._last_exchange("retry")
+        opening = self._exchanges.pop().opening
+        self._show(_Exchange(opening, opening.fork(seed=secrets.randbits(31))))
+
+    def _undo(self) -> None:
+        asked = [at for at, message in enumerate(self._before) if message.role == "user"]
+        if self._exchanges:
+            self._exchanges.pop()
+        elif asked:
+            self._before = self._before[: asked[-1]]
+        else:
+            raise InvalidInputError("There is nothing to undo.")
+        note("Took back the last exchange.")
+
+    def _save_as(self, path: str | Path | None) -> None:
+        if not path:
+            raise InvalidInputError("Name a file: /save FILE")
+        self._last_exchange("save").reply.save(path)
+        note(f"Saved. Go on with: furca run --resume {path}")
+
+    def _last_exchange(self, action: str) -> _Exchange:
+        if not self._exchanges:
+            raise InvalidInputError(f"There is no reply to {action}. Send a message first.")
+        return self._exchanges[-1]
+
+    def _show(self, exchange: _Exchange) -> None:
+        self._exchanges.append(exchange)
+        try:
+            replies.stream(exchange.reply)
+        except KeyboardInterrupt:
+            note("Stopped.")
+        if self._save:
+            exchange.reply.save(self._save)
+
+
+def _typed_history() -> History:
+    with contextlib.suppress(OSError, StorageError):
+        path = private_dir(home()) / "history"
+        path.touch(mode=0o600)
+        return FileHistory(path)
+    return InMemoryHistory()

@@ -1,0 +1,78 @@
+"""`furca models`."""
+
+from furca.backends.native.loader import fetch
+from furca.backends.native.summary import summarize
+from furca.cli.console import answer_json, answer_table, note
+from furca.cli.options import LoadOptions
+from furca.cli.progress import ProgressBar
+from furca.core.units import format_bytes
+from furca.store.models import DEFAULT_MODEL, StoredModel, list_models, remove_model
+
+_SOURCES = {"furca": "Furca", "huggingface": "Hugging Face cache", "folder": "folder"}
+
+
+def show_all(*, as_json: bool) -> None:
+    stored = list_models()
+    if as_json:
+        answer_json([_as_dict(model) for model in stored])
+    elif stored:
+        answer_table([("MODEL", "FILES IN", "DOWNLOADED", "PACKED"), *map(_as_row, stored)])
+    else:
+        note("There are no models yet. Get the default one with `furca models pull`.")
+
+
+def pull(name: str | None, quant: str | None, *, update: bool) -> None:
+    if update:
+        with ProgressBar() as bar:
+            fetch(DEFAULT_MODEL if name is None else name, update=True, progress=bar.show_bytes)
+    with LoadOptions(name, quant).load() as model:
+        note(f"{model.name} is ready at {model.quant}.")
+
+
+def show(name: str | None, *, as_json: bool) -> None:
+    summary = summarize(fetch(DEFAULT_MODEL if name is None else name, download=False))
+    if as_json:
+        answer_json(summary)
+    else:
+        answer_table((_label(key), _shown(key, value)) for key, value in summary.items())
+
+
+def remove(name: str) -> None:
+    note(f"Freed {format_bytes(remove_model(name))}.")
+    for model in list_models():
+        if model.name == name and model.source == "huggingface":
+            note(f"Its files in the shared Hugging Face cache were left alone: {model.folder}")
+
+
+def _as_dict(model: StoredModel) -> dict[str, object]:
+    return {
+        "name": model.name,
+        "folder": model.folder and str(model.folder),
+        "source": model.source,
+        "download_bytes": model.download_bytes,
+        "packed_bytes": {file.quant: file.size_bytes for file in model.packed},
+    }
+
+
+def _as_row(model: StoredModel) -> tuple[str, ...]:
+    return (
+        model.name,
+        _SOURCES[model.source] if model.folder else "(incomplete)",
+        format_bytes(model.download_bytes) if model.download_bytes else "-",
+        ", ".join(f"{file.quant} {format_bytes(file.size_bytes)}" for file in model.packed) or "-",
+    )
+
+
+def _label(key: str) -> str:
+    return key.replace("_bytes", "").replace("_", " ")
+
+
+def _shown(key: str, value: object) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return format_bytes(value) if "bytes" in key else f"{value:,}"
+        case dict():
+            return ", ".join(f"{name} {_shown(key, each)}" for name, each in value.items())
+    return str(value)

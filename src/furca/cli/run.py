@@ -1,0 +1,107 @@
+"""`furca run`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from furca.cli import replies
+from furca.cli.console import note
+from furca.cli.options import LoadOptions, ReplyOptions
+from furca.core.checks import whole_number
+from furca.core.errors import InvalidInputError
+from furca.core.messages import Message
+from furca.core.sampling import Sampling
+from furca.core.units import format_bytes
+from furca.runtime.generation import Generation
+from furca.runtime.model import Model
+from furca.runtime.snapshot_file import SnapshotFile
+from furca.store.atomic import check_writable
+from furca.store.text_files import decode_text
+
+_MAX_PIPED_BYTES = 32 * 1000**2
+
+
+def run(
+    prompt: str | None,
+    loading: LoadOptions,
+    options: ReplyOptions,
+    *,
+    save: Path | None,
+    resume: Path | None,
+    as_json: bool,
+) -> None:
+    text = "\n\n".join(part for part in (_piped_text(), prompt) if part and part.strip())
+    chats = prompt is None and sys.stdin is not None and sys.stdin.isatty() and not as_json
+    if not (text or resume or chats):
+        raise InvalidInputError("There is no prompt. Give one as an argument, or pipe it in.")
+    _check_before_loading(options, save)
+    file = SnapshotFile(resume) if resume else None
+    if file:
+        loading = dataclasses.replace(
+            loading, model=loading.model or file.model.name, quant=loading.quant or file.model.quant
+        )
+    with loading.load() as model:
+        generation = model._resume(file) if file else None
+        if generation:
+            generation = _go_on(model, generation, text, options)
+            options = options.following(generation)
+        elif text:
+            generation = options.start(model, [*options.opening, Message("user", text)])
+        if chats and (generation is None or generation.messages):
+            from furca.cli.chat import Chat
+
+            Chat(model, options, save).run(generation)
+        elif generation:
+            _answer(generation, save, as_json)
+
+
+def _check_before_loading(options: ReplyOptions, save: Path | None) -> None:
+    """A mistyped option should not cost a download, nor a bad path a finished answer."""
+    Sampling().changed(options.sampling, vocabulary_size=1)
+    if options.max_tokens is not None:
+        whole_number("max_tokens", options.max_tokens, 1)
+    if save:
+        check_writable(save)
+
+
+def _go_on(model: Model, saved: Generation, text: str, options: ReplyOptions) -> Generation:
+    """The next turn of a saved conversation, or else the rest of its reply."""
+    if options.system is not None:
+        raise InvalidInputError("A saved conversation keeps its system message. Drop --system.")
+    if text:
+        if not saved.messages:
+            raise InvalidInputError("The file holds no chat to add to. Resume it with no prompt.")
+        return options.following(saved).start(model, [*saved.messages, Message("user", text)])
+    if options.stop:
+        raise InvalidInputError("A saved reply keeps its stop strings. Drop --stop.")
+    limit = options.max_tokens
+    if limit is None and saved.finish_reason == "length":
+        limit = model.context
+    with saved.snapshot() as snapshot:
+        generation = snapshot.fork(max_tokens=limit, **options.sampling)
+    if generation.finish_reason not in (None, "length") and not sys.stdin.isatty():
+        note("The saved reply is complete. Give a prompt to go on with the conversation.")
+    return generation
+
+
+def _answer(generation: Generation, save: Path | None, as_json: bool) -> None:
+    try:
+        (replies.print_whole if as_json else replies.stream)(generation)
+    except (KeyboardInterrupt, BrokenPipeError):
+        if save:
+            generation.save(save)
+            note(f"Saved. Go on with: furca run --resume {save}")
+        raise
+    if save:
+        generation.save(save)
+
+
+def _piped_text() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    data = sys.stdin.buffer.read(_MAX_PIPED_BYTES + 1)
+    if len(data) > _MAX_PIPED_BYTES:
+        raise InvalidInputError(
+            f"The piped input is over {format_bytes(_MAX_PIPED_BYTES)}. Send a part at a time."
+        )
+    return decode_text(data, "the piped input").replace("\r\n", "\n").rstrip("\n")

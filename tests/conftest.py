@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import furca
+from furca.store.home import home
+from furca.store.models import find_model
+from tests import tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Real models are downloaded once and kept, where the user's own Furca keeps them.
+_REAL_HOME = home()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _scratch_home(tmp_path_factory):
+    os.environ["FURCA_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+def real_model(size) -> Path:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FURCA_HOME", str(_REAL_HOME))
+        return find_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct").folder
+
+
+@pytest.fixture(scope="session")
+def smol_135m():
+    """The folder of the smallest real model."""
+    return real_model("135M")
+
+
+@pytest.fixture(scope="session")
+def smol_1_7b():
+    """The folder of the default model. Only for tests marked `full`."""
+    return real_model("1.7B")
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return tiny.write_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def tiny_model(tiny_folder):
+    with furca.load(tiny_folder, threads=2, memory="32MB") as model:
+        yield model
