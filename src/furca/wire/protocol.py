@@ -1,0 +1,242 @@
+"""What every generating route has in common, so that a server needs one handler for all.
+
+    route = ROUTES[path]                            # furca.wire.routes
+    parsed = route.parse(json_body, recall)         # on failure: route.error(Fault.of(error))
+    encoder = parsed.encoder(Stamp(unique, now, model_name))
+    ... resolve the model, render and count ...     # on failure: encoder.refuse(Fault.of(error))
+    if parsed.stream:
+        send headers (encoder.media_type, parsed.headers), then encoder.open()
+        send encoder.feed(delta) for each delta, and encoder.heartbeat() after any silence
+        keep encoder.stored(response), then send encoder.close(response)
+                                                    # on failure: send encoder.fail(fault)
+    else:
+        keep encoder.stored(response), then reply with encoder.whole(response)
+                                                    # on failure: encoder.refuse(fault)
+
+The rest of the package's surface:
+
+    furca.wire.routes.ROUTES                        path -> Route, for every generating route
+    furca.wire.routes.error_reply(path, fault)      an error in the shape that suits any path
+    furca.wire.routes.COUNT_TOKENS                  the Route whose request is counted, not run
+    furca.wire.routes.token_count(count)            its reply
+    furca.wire.catalog.models(cards)                GET /v1/models, for OpenAI, Anthropic and Codex
+    furca.wire.catalog.model(card)                  GET /v1/models/{name}
+    furca.wire.catalog.tags(cards), ps(cards), show(card), version()     Ollama's /api routes
+    furca.wire.catalog.shown_name(json_body)        the model that POST /api/show asks about
+
+Each of those that makes a body returns a `Reply`.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+from furca.core.chat import ChatResponse, Delta, Request
+from furca.core.errors import (
+    BudgetError,
+    ContextOverflowError,
+    EngineError,
+    FurcaError,
+    InvalidInputError,
+    MemoryLimitError,
+    ModelNotFoundError,
+    UnsupportedError,
+)
+from furca.core.messages import Message
+
+Json: TypeAlias = dict[str, Any]
+
+MAX_TOOLS = 512
+MAX_CHOICES = 64
+IGNORED_HEADER = "x-furca-ignored"
+"""Names the fields of a request that were understood but not honoured."""
+
+_STATUSES: tuple[tuple[type[Exception], int], ...] = (
+    (InvalidInputError, 400),
+    (UnsupportedError, 400),
+    (ModelNotFoundError, 404),
+    (MemoryLimitError, 503),
+    (BudgetError, 503),
+    (EngineError, 503),
+)
+
+
+class FieldError(InvalidInputError):
+    """Bad input, with the place in the body where it is."""
+
+    def __init__(self, field: str, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure in terms that every protocol can spell, such as `Fault(429, "The queue is full.")`.
+
+    `started` says that the generation had begun (its sink had received `Started`) and then failed.
+    Otherwise it never started, and sending the request again repeats no work.
+    """
+
+    status: int
+    message: str
+    started: bool = False
+    field: str | None = None
+    code: str | None = None
+    overflow: ContextOverflowError | None = None
+
+    @classmethod
+    def of(cls, error: BaseException, *, started: bool = False) -> Self:
+        """The fault for any exception. Only a `FurcaError` shows its message to the client."""
+        status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+        if isinstance(error, ContextOverflowError):
+            return cls(status, str(error), started, None, "context_length_exceeded", error)
+        if isinstance(error, FieldError):
+            return cls(status, str(error), started, error.field, error.code)
+        if isinstance(error, ModelNotFoundError):
+            return cls(status, str(error), started, "model", "model_not_found")
+        if isinstance(error, FurcaError):
+            return cls(status, str(error), started)
+        return cls(status, "The server met an internal error. Its log has the details.", started)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A complete HTTP response."""
+
+    status: int
+    body: bytes
+    media_type: str = "application/json"
+
+    @classmethod
+    def json(cls, body: Json, status: int = 200) -> Self:
+        return cls(status, dump(body))
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a reply needs from the outside world."""
+
+    unique: str
+    """Unguessable letters and digits, such as `secrets.token_hex(12)`. Ids are made from it."""
+    created: float
+    """When the request arrived, in seconds since the epoch."""
+    model: str
+    """The name that the reply gives for the model."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A conversation that a later request may continue by giving `id`."""
+
+    id: str
+    messages: tuple[Message, ...]
+    size_bytes: int
+    """About how much memory it holds, for the store's bound."""
+
+
+Recall: TypeAlias = Callable[[str], Stored | None]
+"""Looks up a `previous_response_id` among what was stored for this caller."""
+
+
+class Encoder(ABC):
+    """Spells one reply, either streamed or whole. It is not thread-safe.
+
+    Any of the streaming methods may return no bytes, which must not reset the heartbeat's timer.
+    """
+
+    media_type = "text/event-stream"
+    """Of the stream."""
+
+    @abstractmethod
+    def open(self) -> bytes:
+        """What follows the headers at once, before any queueing or prefill."""
+
+    @abstractmethod
+    def heartbeat(self) -> bytes:
+        """A frame that adds nothing but that this protocol's clients count. Valid after `open`."""
+
+    @abstractmethod
+    def feed(self, delta: Delta) -> bytes:
+        """The frames for one delta that the driver's sink received."""
+
+    @abstractmethod
+    def close(self, response: ChatResponse) -> bytes:
+        """The end of a stream to which every delta of `response` was fed."""
+
+    @abstractmethod
+    def fail(self, fault: Fault) -> bytes:
+        """The end of a stream that was opened and cannot go on."""
+
+    @abstractmethod
+    def whole(self, response: ChatResponse) -> Reply:
+        """The reply to a request that is not streamed. Nothing is fed first."""
+
+    @abstractmethod
+    def refuse(self, fault: Fault) -> Reply:
+        """The reply to a failure before any header was sent, streamed or not.
+
+        Its status need not be the fault's: Codex knows overflow only as an event of a stream.
+        """
+
+    def stored(self, response: ChatResponse) -> Stored | None:
+        """What to keep for later requests, if anything. Keep it before the client sees the end."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parsed:
+    """A request that has been read and checked, as far as that is possible without a model."""
+
+    model: str
+    """The name that the client gave, or empty."""
+    request: Request | None
+    """None if an Ollama client only wants the model loaded, or unloaded when `keep_alive` is 0.
+    Then `stream` is false, and the reply is `encoder.whole(ChatResponse())`."""
+    encoder: Callable[[Stamp], Encoder]
+    stream: bool = False
+    keep_alive: float | None = None
+    """Seconds for which the model stays loaded afterwards: inf is for ever, None the default."""
+    ignored: tuple[str, ...] = ()
+    """Fields that were understood but not honoured. Few, short, and safe to put in a header."""
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {IGNORED_HEADER: ", ".join(self.ignored)} if self.ignored else {}
+
+
+@dataclass(frozen=True)
+class Route:
+    parse: Callable[[object, Recall], Parsed]
+    """Reads a decoded JSON body. Whatever the body is, it raises only `FurcaError`."""
+    error: Callable[[Fault], Reply]
+    """An error in this protocol's shape. The server adds any header, such as `Retry-After`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    """What the listings say about one name that is served. What is not known is None or empty."""
+
+    name: str
+    created: float = 0.0
+    """In seconds since the epoch."""
+    context: int | None = None
+    family: str = ""
+    """The architecture, such as "llama"."""
+    quant: str = ""
+    parameters: int | None = None
+    size_bytes: int | None = None
+    digest: str = ""
+    template: str = ""
+    reasons: bool = False
+    embeds: bool = False
+    loaded: bool = False
+    expires: float | None = None
+    """When a loaded model will be unloaded, in seconds since the epoch. None is never."""
+
+
+def dump(body: Json) -> bytes:
+    """Compact JSON on one line. It is ASCII, since some clients also end a line at U+2028."""
+    return json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
