@@ -23,17 +23,32 @@ if TYPE_CHECKING:
         StorageError,
         UnsupportedError,
     )
-    from furca.core.events import Event, Finished, Prefill, Text, Token
-    from furca.core.messages import Message, Raw
+    from furca.core.events import (
+        CallArguments,
+        CallEnd,
+        CallStart,
+        Event,
+        Finished,
+        Prefill,
+        Reasoning,
+        Text,
+        Token,
+        Unparsed,
+    )
+    from furca.core.messages import Message, Raw, Tool, ToolCall
     from furca.core.sampling import Sampling
     from furca.core.usage import Usage
     from furca.runtime.generation import Generation, Snapshot, Stop
     from furca.runtime.loading import load
     from furca.runtime.model import Model
+    from furca.turns.turn import Turn, parse_turn
 
 __all__ = [
     "Budget",
     "BudgetError",
+    "CallArguments",
+    "CallEnd",
+    "CallStart",
     "ContextOverflowError",
     "Cost",
     "EngineError",
@@ -52,6 +67,7 @@ __all__ = [
     "ModelNotFoundError",
     "Prefill",
     "Raw",
+    "Reasoning",
     "Sampling",
     "Snapshot",
     "SnapshotError",
@@ -59,9 +75,14 @@ __all__ = [
     "StorageError",
     "Text",
     "Token",
+    "Tool",
+    "ToolCall",
+    "Turn",
+    "Unparsed",
     "UnsupportedError",
     "Usage",
     "load",
+    "parse_turn",
     "testing",
 ]
 
@@ -73,6 +94,7 @@ _HOMES = (
     "core.messages",
     "core.sampling",
     "core.usage",
+    "turns.turn",
     "runtime.generation",
     "runtime.loading",
     "runtime.model",

@@ -11,7 +11,7 @@ from prompt_toolkit.output import create_output
 
 from furca.cli import replies
 from furca.cli.console import complain, note
-from furca.cli.options import ReplyOptions
+from furca.cli.options import RunOptions
 from furca.core.errors import EngineError, FurcaError, InvalidInputError, StorageError
 from furca.core.messages import Message
 from furca.runtime.generation import Generation, Snapshot
@@ -36,7 +36,7 @@ class _Exchange:
 
 
 class Chat:
-    def __init__(self, model: Model, options: ReplyOptions, save: Path | None) -> None:
+    def __init__(self, model: Model, options: RunOptions, save: Path | None) -> None:
         self._model = model
         self._options = options
         self._save = save

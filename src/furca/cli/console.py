@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 
 # A model's text must not drive the terminal, so control characters are shown as their pictures.
-_VISIBLE = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"} | dict.fromkeys(range(127, 160), 65533)
+_VISIBLE = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
+_VISIBLE |= dict.fromkeys(range(0x7F, 0xA0), 0xFFFD)
 
 
 def visible(text: str) -> str:

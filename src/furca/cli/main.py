@@ -57,19 +57,21 @@ def run(
     min_p: Annotated[float | None, typer.Option(help="Least share of the likeliest's.")] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same reply.")] = None,
     stop: Annotated[list[str] | None, typer.Option(help="End at this text. Repeatable.")] = None,
+    schema: Annotated[Path | None, typer.Option(help="A JSON Schema for the reply.")] = None,
+    reasoning: Annotated[str | None, typer.Option(help="off, low, medium or high.")] = None,
     save: Annotated[Path | None, typer.Option(help="Save the generation to this file.")] = None,
     resume: Annotated[Path | None, typer.Option(help="Go on from a saved file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Answer a prompt or piped text. On a terminal with neither, chat."""
     from furca.cli import run as command
-    from furca.cli.options import LoadOptions, ReplyOptions
+    from furca.cli.options import LoadOptions, RunOptions, reply_rules
 
     loading = LoadOptions(model, quant, threads, context, memory, disk_cache)
-    reply = ReplyOptions(
+    reply = RunOptions(
         system=system,
         max_tokens=max_tokens,
-        stop=tuple(stop or ()),
+        rules=reply_rules(stop, schema, reasoning),
         sampling={
             "temperature": temperature,
             "top_k": top_k,

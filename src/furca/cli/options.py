@@ -2,14 +2,19 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
 
 from furca.cli.progress import ProgressBar
+from furca.core.constraints import Effort
 from furca.core.messages import Message
 from furca.core.sampling import SamplingChanges
 from furca.runtime.generation import Generation
 from furca.runtime.loading import DEFAULT_QUANT, load
 from furca.runtime.model import Model
+from furca.runtime.request import ReplyOptions
 from furca.store.models import DEFAULT_MODEL
+from furca.store.text_files import read_user_json
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,10 @@ class LoadOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplyOptions:
+class RunOptions:
     system: str | None = None
     max_tokens: int | None = None
-    stop: tuple[str, ...] = ()
+    rules: ReplyOptions = field(default_factory=ReplyOptions)
     sampling: SamplingChanges = field(default_factory=SamplingChanges)
 
     @property
@@ -46,9 +51,18 @@ class ReplyOptions:
         return [] if self.system is None else [Message("system", self.system)]
 
     def start(self, model: Model, messages: list[Message]) -> Generation:
-        return model.start(messages, max_tokens=self.max_tokens, stop=self.stop, **self.sampling)
+        return model.start(messages, max_tokens=self.max_tokens, **self.rules, **self.sampling)
 
-    def following(self, earlier: Generation) -> "ReplyOptions":
+    def following(self, earlier: Generation) -> "RunOptions":
         """These options, with an earlier reply's sampling settings wherever none is given."""
         given = {name: value for name, value in self.sampling.items() if value is not None}
-        return dataclasses.replace(self, sampling=vars(earlier.sampling) | given)  # type: ignore[arg-type]
+        sampling = cast(SamplingChanges, vars(earlier.sampling) | given)
+        return dataclasses.replace(self, sampling=sampling)
+
+
+def reply_rules(stop: list[str] | None, schema: Path | None, effort: str | None) -> ReplyOptions:
+    return ReplyOptions(
+        stop=stop or None,
+        schema=None if schema is None else read_user_json(schema),
+        reasoning=cast(Effort | None, effort),
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from furca.cli.console import answer, answer_json, note
 from furca.cli.progress import ProgressBar
-from furca.core.events import Event, Prefill, Text
+from furca.core.events import Event, Prefill, Reasoning, Text
 from furca.runtime.generation import Generation
 
 _LONG_PROMPT_TOKENS = 256
@@ -17,7 +17,11 @@ def stream(generation: Generation) -> None:
     shown = before = generation.text
     try:
         for event in _with_progress(generation):
-            if isinstance(event, Text):
+            if isinstance(event, Reasoning):
+                note(event.text, end="")
+            elif isinstance(event, Text):
+                if not shown and generation.reasoning:
+                    note("\n")
                 shown += event.text
                 answer(event.text)
     except KeyboardInterrupt:
@@ -41,6 +45,7 @@ def print_whole(generation: Generation) -> None:
     answer_json(
         {
             "text": generation.text,
+            "reasoning": generation.reasoning,
             "finish_reason": generation.finish_reason,
             "tokens": generation.tokens,
             "logprobs": generation.logprobs,

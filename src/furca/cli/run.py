@@ -6,7 +6,7 @@ from pathlib import Path
 
 from furca.cli import replies
 from furca.cli.console import note
-from furca.cli.options import LoadOptions, ReplyOptions
+from furca.cli.options import LoadOptions, RunOptions
 from furca.core.checks import whole_number
 from furca.core.errors import InvalidInputError
 from furca.core.messages import Message
@@ -14,6 +14,7 @@ from furca.core.sampling import Sampling
 from furca.core.units import format_bytes
 from furca.runtime.generation import Generation
 from furca.runtime.model import Model
+from furca.runtime.request import Request
 from furca.runtime.snapshot_file import SnapshotFile
 from furca.store.atomic import check_writable
 from furca.store.text_files import decode_text
@@ -24,7 +25,7 @@ _MAX_PIPED_BYTES = 32 * 1000**2
 def run(
     prompt: str | None,
     loading: LoadOptions,
-    options: ReplyOptions,
+    options: RunOptions,
     *,
     save: Path | None,
     resume: Path | None,
@@ -55,16 +56,17 @@ def run(
             _answer(generation, save, as_json)
 
 
-def _check_before_loading(options: ReplyOptions, save: Path | None) -> None:
+def _check_before_loading(options: RunOptions, save: Path | None) -> None:
     """A mistyped option should not cost a download, nor a bad path a finished answer."""
     Sampling().changed(options.sampling, vocabulary_size=1)
+    Request.checked((Message("user"),), options.rules)
     if options.max_tokens is not None:
         whole_number("max_tokens", options.max_tokens, 1)
     if save:
         check_writable(save)
 
 
-def _go_on(model: Model, saved: Generation, text: str, options: ReplyOptions) -> Generation:
+def _go_on(model: Model, saved: Generation, text: str, options: RunOptions) -> Generation:
     """The next turn of a saved conversation, or else the rest of its reply."""
     if options.system is not None:
         raise InvalidInputError("A saved conversation keeps its system message. Drop --system.")
@@ -72,8 +74,9 @@ def _go_on(model: Model, saved: Generation, text: str, options: ReplyOptions) ->
         if not saved.messages:
             raise InvalidInputError("The file holds no chat to add to. Resume it with no prompt.")
         return options.following(saved).start(model, [*saved.messages, Message("user", text)])
-    if options.stop:
-        raise InvalidInputError("A saved reply keeps its stop strings. Drop --stop.")
+    for name, value in options.rules.items():
+        if value is not None:
+            raise InvalidInputError(f"A saved reply keeps the rules it began with. Drop --{name}.")
     limit = options.max_tokens
     if limit is None and saved.finish_reason == "length":
         limit = model.context

@@ -1,11 +1,19 @@
 """How text rules act on every step of an engine that knows no text."""
 
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from furca.core.events import EndedBy, TurnEvent
+
+
+@dataclass(frozen=True)
+class Retry:
+    prompt: list[int]
+    events: list[TurnEvent]
+    """The last of the attempt that it ends."""
 
 
 class Guide(Protocol):
@@ -19,11 +27,18 @@ class Guide(Protocol):
     def done(self) -> bool:
         """Whether the generation must end at the token last accepted."""
 
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that ended it, if one did."""
+
     def allowed_tokens(self) -> NDArray[np.bool_] | None:
         """Which tokens may come next, one flag per logit, or None for all. Changes nothing."""
 
     def accept(self, token: int) -> list[TurnEvent]:
         """Take the next token. A stop token that ends the generation is never passed."""
+
+    def retry(self, context: int) -> Retry | None:
+        """Asked when the model has stopped. The reply may go on after a prompt that fits."""
 
     def finish(self, ended_by: EndedBy) -> list[TurnEvent]:
         """Release whatever was held back."""
@@ -35,12 +50,16 @@ class Unguided:
     """The guide of a sequence that nobody reads as text."""
 
     done = False
+    stop_string = None
 
     def allowed_tokens(self) -> None:
         return None
 
     def accept(self, token: int) -> list[TurnEvent]:
         return []
+
+    def retry(self, context: int) -> None:
+        return None
 
     def finish(self, ended_by: EndedBy) -> list[TurnEvent]:
         return []

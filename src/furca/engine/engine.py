@@ -121,8 +121,16 @@ class Engine:
             if sequence.ended_by:
                 slot.emit_finished()
                 self.release(slot)
+            elif sequence.next_prompt:
+                self._retry(slot, sequence.next_prompt)
             elif len(sequence.output) == 1:
                 self.memory.persist(slot)
+
+    def _retry(self, slot: Slot, prompt: list[int]) -> None:
+        """What the new prompt shares with the old comes back from the cache."""
+        self.memory.release(slot)
+        slot.sequence.reopen(self._backend.cue(prompt))
+        slot.tally.prompt_tokens_read = 0
 
     def _fail(self, slot: Slot, error: Exception) -> None:
         slot.error = error

@@ -7,8 +7,10 @@ from furca.backends.seam import Backend, Work
 from furca.engine.memory import Memory
 from furca.engine.slot import Slot
 
-# However many streams are decoding, prompts keep this share of a step.
+# However many later streams are decoding, a prompt keeps one part in this many of a step.
 _PREFILL_SHARE = 8
+# A long prompt leaves one part in this many to those behind it, so that a short one gets past.
+_OVERTAKING_SHARE = 4
 
 
 @dataclass
@@ -25,12 +27,15 @@ class Scheduler:
 
     def plan(self, runnable: list[Slot]) -> Plan:
         """`runnable` is in order of arrival, which is the order of precedence."""
-        plan, running = Plan(), set(runnable)
+        counts: dict[Slot, int] = {}
+        running, promised_bytes = set(runnable), 0
         tokens_left = self._backend.step_tokens
         decoding = sum(slot.tokens_owed == 1 for slot in runnable)
         prefill_left = max(tokens_left - decoding, tokens_left // _PREFILL_SHARE)
-        promised_bytes = 0
         self._memory.yield_to_system(runnable)
+        if decoding < len(runnable):
+            # Before any promise: sharing a state's last page can make its next token cost a copy.
+            self._memory.publish_all()
         for index, slot in enumerate(runnable):
             if not tokens_left:
                 break
@@ -38,21 +43,36 @@ class Scheduler:
             if prefilling:
                 if not prefill_left:
                     continue
-                self._memory.reuse(slot, running)
-                if any(_reads_next_for(slot, other) for other in plan.work):
+                self._memory.reuse(slot)
+                if any(_reads_next_for(slot, other) for other in counts):
                     continue
-            needed_bytes = self._secure_memory(slot, promised_bytes, running, runnable[index + 1 :])
+            needed_bytes = self._admit(slot, promised_bytes, running, runnable[index + 1 :])
             if needed_bytes is None:
-                if not plan.work:
+                if not counts:
                     return Plan(too_large=slot)
                 prefill_left = 0  # Nobody is admitted ahead of one that waits for memory.
                 continue
             promised_bytes += needed_bytes
-            count = min(slot.tokens_owed, tokens_left, prefill_left) if prefilling else 1
-            plan.work[slot] = self._work(slot, count)
-            tokens_left -= count
-            prefill_left -= count if prefilling else 0
+            counts[slot] = _chunk(slot, min(tokens_left, prefill_left)) if prefilling else 1
+            tokens_left -= counts[slot]
+            prefill_left -= counts[slot] if prefilling else 0
+        plan = Plan()
+        for slot, count in counts.items():  # What later prompts left unused goes to the first.
+            extra = min(slot.tokens_owed - count, tokens_left)
+            tokens_left -= extra
+            plan.work[slot] = self._work(slot, count + extra)
         return plan
+
+    def _admit(
+        self, slot: Slot, promised_bytes: int, running: set[Slot], newer: list[Slot]
+    ) -> int | None:
+        """The bytes that the slot still needs, now free for it, or None if it has to wait."""
+        needed = self._secure_memory(slot, promised_bytes, running, newer)
+        if needed is None or slot.tokens_owed == 1:
+            return needed
+        if self._memory.reuse_from_disk(slot, promised_bytes, running):
+            return self._secure_memory(slot, promised_bytes, running, newer)
+        return needed
 
     def _secure_memory(
         self, slot: Slot, promised_bytes: int, running: set[Slot], newer: list[Slot]
@@ -70,7 +90,11 @@ class Scheduler:
         start = slot.computed_tokens
         logit_rows = max(start + count - max(slot.reusable_tokens, start), 0)
         tokens = slot.sequence.tokens[start : start + count]
-        return Work(self._memory.state_of(slot), tokens, logit_rows, slot.sequence.origin.cue)
+        return Work(self._memory.state_of(slot), tokens, logit_rows, slot.sequence.cue)
+
+
+def _chunk(slot: Slot, most: int) -> int:
+    return slot.tokens_owed if slot.tokens_owed <= most else most - most // _OVERTAKING_SHARE
 
 
 def _reads_next_for(slot: Slot, other: Slot) -> bool:

@@ -24,7 +24,6 @@ class Origin:
     stop_ids: frozenset[int]
     guide: Guide
     """As it was before the first token. Only its copies are ever used."""
-    cue: Cue = ()
     cache_scope: str | None = ""
     """State is shared only within a scope. None neither reuses nor keeps any."""
 
@@ -36,7 +35,13 @@ class Sequence:
     max_tokens: int | None
     guide: Guide
     tokens: list[int]
-    """What the model reads: the prompt, then what it generated."""
+    """What the model reads: the prompt, then what it generated. A retry starts a new list."""
+    prompt_tokens: int
+    cue: Cue
+    earlier_input_tokens: int = 0
+    """The prompts of attempts that were retried."""
+    next_prompt: list[int] | None = None
+    """Set from when an attempt ends in a retry until `reopen`."""
     output: list[Token] = field(default_factory=list)
     turn: list[TurnEvent] = field(default_factory=list)
     mirostat_mu: float | None = None
@@ -44,18 +49,18 @@ class Sequence:
     ended_by: EndedBy | None = None
 
     @classmethod
-    def opening(cls, origin: Origin, sampling: Sampling, max_tokens: int | None) -> "Sequence":
+    def opening(
+        cls, origin: Origin, sampling: Sampling, max_tokens: int | None, cue: Cue
+    ) -> "Sequence":
         return cls(
             origin=origin,
             sampling=sampling,
             max_tokens=max_tokens,
             guide=origin.guide.copy(),
             tokens=list(origin.prompt),
+            prompt_tokens=len(origin.prompt),
+            cue=cue,
         )
-
-    @property
-    def prompt_tokens(self) -> int:
-        return len(self.origin.prompt)
 
     @property
     def tokens_left(self) -> int:
@@ -85,7 +90,7 @@ class Sequence:
                 f"{len(self.output):,} tokens. Give at least that many, not {max_tokens:,}."
             )
         if self.ended_by == "length":  # Ending released the guide's held text, so start afresh.
-            limited = Sequence.opening(self.origin, self.sampling, max_tokens)
+            limited = Sequence.opening(self.origin, self.sampling, max_tokens, self.cue)
             limited.replay(self.output)
             limited.mirostat_mu = self.mirostat_mu
             return limited
@@ -124,18 +129,26 @@ class Sequence:
         self.tokens.append(token.id)
         self.output.append(token)
         if token.id in self.origin.stop_ids:
-            return self.end("stop")
+            return self._stop()
         events = self.guide.accept(token.id)
         self.turn += events
         if self.guide.done:
-            return events + self.end("stop")
+            return events + self._stop()
         return events if self.tokens_left else events + self.end("length")
+
+    def reopen(self, cue: Cue) -> None:
+        """Go on from `next_prompt`, if there is one. Model state must be given up first."""
+        if self.next_prompt:
+            self.earlier_input_tokens += self.prompt_tokens
+            self.tokens, self.next_prompt, self.cue = self.next_prompt, None, cue
+            self.prompt_tokens = len(self.tokens)
 
     def replay(self, output: Iterable[Token]) -> None:
         for token in output:
             if self.ended_by:
                 raise InvalidInputError("The stored tokens go on past the generation's end.")
             self.commit(token)
+            self.reopen(self.cue)
 
     def end(self, ended_by: EndedBy) -> list[TurnEvent]:
         if self.ended_by:
@@ -144,3 +157,11 @@ class Sequence:
         self.turn += events
         self.ended_by, self.forced = ended_by, None
         return events
+
+    def _stop(self) -> list[TurnEvent]:
+        retry = self.guide.retry(self.origin.context) if self.tokens_left else None
+        if retry is None:
+            return self.end("stop")
+        self.next_prompt = retry.prompt
+        self.turn += retry.events
+        return retry.events

@@ -70,7 +70,7 @@ class Slot:
         return Usage(
             model=self.model_name,
             seed=sequence.sampling.seed,
-            input_tokens=sequence.prompt_tokens,
+            input_tokens=sequence.earlier_input_tokens + sequence.prompt_tokens,
             cached_tokens=tally.cached_tokens,
             output_tokens=len(sequence.output),
             prefill_seconds=tally.prefill_seconds,

@@ -8,14 +8,15 @@ from typing import Final, Self, TypeAlias, TypeVar, Unpack
 from furca.core.checks import whole_number
 from furca.core.costs import Estimate
 from furca.core.errors import InvalidInputError, SnapshotError
-from furca.core.events import Event, FinishReason, Text, Token
-from furca.core.messages import Message
+from furca.core.events import Event, FinishReason, Token
+from furca.core.messages import Message, ToolCall
 from furca.core.sampling import Sampling, SamplingChanges
 from furca.core.usage import Usage
 from furca.engine.slot import Slot
 from furca.runtime import snapshot_file
 from furca.runtime.host import Host
 from furca.runtime.request import Request
+from furca.turns.turn import Turn, fold
 
 
 class Verdict(Enum):
@@ -41,7 +42,25 @@ class _Branch:
 
     @property
     def text(self) -> str:
-        return "".join(e.text for e in self._slot.sequence.turn[:] if isinstance(e, Text))
+        return self._turn.text
+
+    @property
+    def reasoning(self) -> str:
+        return self._turn.reasoning
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self._turn.tool_calls
+
+    @property
+    def unparsed(self) -> list[str]:
+        """The spans that looked like calls but failed to parse or were cut off."""
+        return self._turn.unparsed
+
+    @property
+    def stop_string(self) -> str | None:
+        """The one of `stop` that ended the reply, if any did."""
+        return self._slot.sequence.guide.stop_string
 
     @property
     def tokens(self) -> list[int]:
@@ -65,8 +84,15 @@ class _Branch:
     @property
     def messages(self) -> list[Message]:
         """The conversation with the reply so far, or nothing if the prompt was not a chat."""
-        asked = self._request.messages
-        return [*asked, Message("assistant", self.text)] if asked else []
+        asked, turn = list(self._request.messages), self._turn
+        begun = asked.pop() if self._request.continue_last else Message("assistant")
+        reply = Message(
+            "assistant",
+            begun.content + turn.text,
+            begun.reasoning + turn.reasoning,
+            tuple(turn.tool_calls),
+        )
+        return [*asked, reply] if self._request.messages else []
 
     @property
     def sampling(self) -> Sampling:
@@ -90,6 +116,10 @@ class _Branch:
             return snapshot_file.Contents(self._slot.sequence.copy(), self._request, blocks)
 
         snapshot_file.write(path, self._host.facts.identity, self._call(gather))
+
+    @property
+    def _turn(self) -> Turn:
+        return fold(self._slot.sequence.turn, "stop")
 
     def _call(self, action: Callable[[], T]) -> T:
         return self._host.loop.call(action)

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 
-from furca.backends.seam import Cue, Loaded
+from furca.backends.seam import Loaded
 from furca.core.costs import Budget
 from furca.engine.loop import Loop
 from furca.engine.sequence import Origin
@@ -14,26 +14,24 @@ from furca.store.blocks import BlockStore
 
 
 class Host:
-    def __init__(self, loaded: Loaded, budget: Budget, store: BlockStore | None) -> None:
+    def __init__(
+        self, loaded: Loaded, budget: Budget, store: BlockStore | None, dialect: str | None = None
+    ) -> None:
         self.facts = loaded.facts
         self.backend = loaded.backend
-        self.language = Language(self.facts, self.backend.vocabulary_size)
+        self.language = Language(self.facts, self.backend.vocabulary_size, dialect)
         state_key = self.facts.identity.state_key
         self.loop = Loop(self.backend, budget=budget, store=store, state_key=state_key)
         self.engine = self.loop.engine
         weakref.finalize(self, self.loop.close, wait=False)
 
-    def origin(
-        self, prompt: Sequence[int], request: Request, cache_scope: str | None, cue: Cue | None
-    ) -> Origin:
-        """With no `cue`, the backend binds a new one, after all else has been checked."""
+    def origin(self, prompt: Sequence[int], request: Request, cache_scope: str | None) -> Origin:
         return Origin(
             prompt=tuple(prompt),
             context=self.facts.context,
             stop_ids=self.language.stop_ids(request),
-            guide=self.language.guide(request),
+            guide=self.language.guide(request, prompt),
             cache_scope=cache_scope,
-            cue=self.backend.cue(prompt) if cue is None else cue,
         )
 
     def release_with(self, owner: object, slot: Slot) -> "weakref.finalize[..., object]":

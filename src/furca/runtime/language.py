@@ -1,5 +1,8 @@
 """A model's text side: from a prompt to tokens, and from a request to its guide."""
 
+import dataclasses
+import hashlib
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -9,16 +12,155 @@ from furca.core.checks import token_ids
 from furca.core.conversation import parse_messages
 from furca.core.errors import ContextOverflowError, InvalidInputError, ModelFileError
 from furca.core.guide import Guide
-from furca.core.messages import Message, Raw
+from furca.core.messages import Message, Raw, ToolCall
 from furca.runtime.request import Request
-from furca.turns.prompts import PromptBuilder
+from furca.runtime.retrying import RetryingGuide
+from furca.turns.chat_format import ChatFormat, is_inside_reasoning
+from furca.turns.dialects import Dialect, get_dialect
+from furca.turns.matcher import Vocabulary
 from furca.turns.reader import Reader
+from furca.turns.rules import ReplyRules
 from furca.turns.tokenizer import Tokenizer
 
 PromptLike: TypeAlias = str | Raw | Iterable[Message | Mapping[str, Any]] | Iterable[int]
 
+_MAX_COUNTED_TOKENS = 10_000_000
 
-def read_prompt(prompt: PromptLike) -> tuple[Message, ...] | Raw | list[object]:
+
+class Language:
+    def __init__(self, facts: Facts, vocabulary_size: int, dialect: str | None) -> None:
+        self._facts = facts
+        self._vocabulary_size = vocabulary_size
+        self._dialect = None if dialect is None else get_dialect(dialect).name
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        if self._facts.tokenizer_definition is None:
+            raise ModelFileError(
+                f"{self._facts.identity.name} has no tokenizer.json, so it can only give logits. "
+                "Copy that file into its folder."
+            )
+        return Tokenizer(self._facts.tokenizer_definition, self._facts.tokenizer_config)
+
+    @cached_property
+    def chat(self) -> ChatFormat:
+        return ChatFormat(self.tokenizer, self._facts.template)
+
+    def prepare(self, prompt: PromptLike, options: Mapping[str, Any]) -> tuple[list[int], Request]:
+        """The prompt's tokens and the checked request. A prompt past the context is refused."""
+        tokens, request = self._tokenize(prompt, options, self._facts.context)
+        if len(tokens) > self._facts.context:
+            raise ContextOverflowError(len(tokens), self._facts.context)
+        if not tokens:
+            raise InvalidInputError("The prompt is empty. Give at least one token.")
+        return token_ids("prompt", tokens, self._vocabulary_size), request
+
+    def count(self, prompt: PromptLike, options: Mapping[str, Any]) -> int:
+        return len(self._tokenize(prompt, options, _MAX_COUNTED_TOKENS)[0])
+
+    def decode(self, tokens: Iterable[object]) -> str:
+        return self.tokenizer.decode(token_ids("tokens", tokens, self._vocabulary_size))
+
+    def guide(self, request: Request, prompt: Sequence[int]) -> Guide:
+        def reopen(
+            added: Sequence[Message], accepted: Sequence[ToolCall], next_index: int
+        ) -> tuple[list[int], Reader]:
+            messages = (*request.messages, *added)
+            again = dataclasses.replace(request, messages=messages, continue_last=False)
+            tokens, again = self._render(again, self._facts.context)
+            return tokens, Reader(
+                self._rules(again, tokens), self._vocabulary, accepted, next_index
+            )
+
+        reader = Reader(self._rules(request, prompt), self._vocabulary)
+        return RetryingGuide(reader, reopen if request.messages else None)
+
+    def stop_ids(self, request: Request) -> frozenset[int]:
+        if request.ignore_eos:
+            return frozenset()
+        dialect = self._dialect_of(request)
+        # Some configs list the token that ends each of a reply's several messages.
+        ends_message = dialect and dialect.channels and self.tokenizer.token_id("<|end|>")
+        return self._stop_ids - {ends_message} if ends_message else self._stop_ids
+
+    @cached_property
+    def _stop_ids(self) -> frozenset[int]:
+        eos = self.tokenizer.special_tokens.get("eos_token")
+        token = self.tokenizer.token_id(eos) if eos else None
+        return self._facts.stop_ids | (frozenset() if token is None else {token})
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.tokenizer, self._vocabulary_size)
+
+    def _tokenize(
+        self, prompt: PromptLike, options: Mapping[str, Any], most_tokens: int
+    ) -> tuple[Sequence[object], Request]:
+        given = _read_prompt(prompt)
+        if isinstance(given, tuple):
+            dialect = self._dialect if options.get("dialect") is None else options["dialect"]
+            return self._render(
+                Request.checked(given, {**options, "dialect": dialect}), most_tokens
+            )
+        request = Request.checked((), options)
+        tokens = self._encode_raw(given.text, most_tokens) if isinstance(given, Raw) else given
+        if request.dialect:
+            request = dataclasses.replace(request, prompt_tail=self.decode(tokens[-16:]))
+        return tokens, request
+
+    def _render(self, request: Request, most_tokens: int) -> tuple[list[int], Request]:
+        builder = self.chat.builder(overridden=request.dialect is not None)
+        # The built-in tool prompt is an instruction to call, which must not stand beside "none".
+        unlisted = request.tool_choice.mode == "none" and not builder.supports_tools
+        prompt = builder.build(
+            request.messages,
+            tools=() if unlisted else request.tools,
+            effort=request.reasoning,
+            continue_last=request.continue_last,
+            max_tokens=most_tokens,
+        )
+        return prompt.tokens, dataclasses.replace(request, prompt_tail=prompt.tail)
+
+    def _encode_raw(self, text: str, most_tokens: int) -> list[int]:
+        if not isinstance(text, str):
+            raise InvalidInputError(f"furca.Raw takes a string, not {type(text).__name__}.")
+        if (fewest := self.tokenizer.fewest_tokens(text)) > most_tokens:
+            raise ContextOverflowError(fewest, most_tokens, at_least=True)
+        # Text that spells out the model's first token must not get a second one.
+        bos = self.tokenizer.special_tokens.get("bos_token")
+        return self.tokenizer.encode(text, add_special=not (bos and text.startswith(bos)))
+
+    def _dialect_of(self, request: Request) -> Dialect | None:
+        if request.dialect:
+            return get_dialect(request.dialect)
+        return self.chat.dialect(with_tools=bool(request.tools)) if request.messages else None
+
+    def _rules(self, request: Request, prompt: Sequence[int]) -> ReplyRules:
+        dialect, tail = self._dialect_of(request), request.prompt_tail
+        tags = dialect and dialect.reasoning
+        asked = request.reasoning not in (None, "off") or request.reasoning_budget is not None
+        reasons = tags and (asked or request.dialect or self.chat.has_reasoning)
+        calls = (call for message in request.messages for call in message.tool_calls)
+        return ReplyRules(
+            dialect=dialect,
+            stop=request.stop,
+            stop_ids=self.stop_ids(request),
+            continues_text=request.continue_last or not request.messages,
+            starts_in_reasoning=is_inside_reasoning(dialect, tail),
+            may_reason=bool(tags and reasons and tags.close not in tail),
+            reasoning_budget=request.reasoning_budget,
+            tools=request.tools,
+            tool_choice=request.tool_choice,
+            parallel_tool_calls=request.parallel_tool_calls,
+            tool_grammar=request.tool_grammar,
+            guardrails=request.guardrails,
+            constraint=request.constraint,
+            id_seed=hashlib.sha256(array("i", prompt)).hexdigest(),
+            taken_ids=frozenset(call.id for call in calls),
+        )
+
+
+def _read_prompt(prompt: PromptLike) -> tuple[Message, ...] | Raw | list[object]:
     """Tell a conversation from raw text and from (unchecked) token ids."""
     if isinstance(prompt, Raw):
         return prompt
@@ -31,62 +173,3 @@ def read_prompt(prompt: PromptLike) -> tuple[Message, ...] | Raw | list[object]:
         )
     items: list[Any] = list(prompt)
     return parse_messages(items) if items and isinstance(items[0], Message | Mapping) else items
-
-
-class Language:
-    def __init__(self, facts: Facts, vocabulary_size: int) -> None:
-        self._facts = facts
-        self._vocabulary_size = vocabulary_size
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        if self._facts.tokenizer_definition is None:
-            raise ModelFileError(
-                f"{self._facts.identity.name} has no tokenizer.json, so it can only give logits. "
-                "Copy that file into its folder."
-            )
-        return Tokenizer(self._facts.tokenizer_definition, self._facts.tokenizer_config)
-
-    def tokens(self, prompt: tuple[Message, ...] | Raw | list[object]) -> list[int]:
-        """The prompt's tokens. One that is longer than the context is refused."""
-        context = self._facts.context
-        tokens: Sequence[object]
-        if isinstance(prompt, tuple):
-            tokens = self._prompts.build(prompt, max_tokens=context).tokens
-        elif isinstance(prompt, Raw):
-            tokens = self._encode_raw(prompt.text)
-        else:
-            tokens = prompt
-        if len(tokens) > context:
-            raise ContextOverflowError(len(tokens), context)
-        if not tokens:
-            raise InvalidInputError("The prompt is empty. Give at least one token.")
-        return token_ids("prompt", tokens, self._vocabulary_size)
-
-    def decode(self, tokens: Iterable[object]) -> str:
-        return self.tokenizer.decode(token_ids("tokens", tokens, self._vocabulary_size))
-
-    def guide(self, request: Request) -> Guide:
-        return Reader(self.tokenizer, stop=request.stop, continues_text=not request.messages)
-
-    def stop_ids(self, request: Request) -> frozenset[int]:
-        return frozenset() if request.ignore_eos else self._stop_ids
-
-    @cached_property
-    def _stop_ids(self) -> frozenset[int]:
-        eos = self.tokenizer.special_tokens.get("eos_token")
-        token = self.tokenizer.token_id(eos) if eos else None
-        return self._facts.stop_ids | (frozenset() if token is None else {token})
-
-    @cached_property
-    def _prompts(self) -> PromptBuilder:
-        return PromptBuilder(self.tokenizer, self._facts.template)
-
-    def _encode_raw(self, text: str) -> list[int]:
-        if not isinstance(text, str):
-            raise InvalidInputError(f"furca.Raw takes a string, not {type(text).__name__}.")
-        if (fewest := self.tokenizer.fewest_tokens(text)) > self._facts.context:
-            raise ContextOverflowError(fewest, self._facts.context, at_least=True)
-        # Text that spells out the model's first token must not get a second one.
-        bos = self.tokenizer.special_tokens.get("bos_token")
-        return self.tokenizer.encode(text, add_special=not (bos and text.startswith(bos)))

@@ -24,6 +24,7 @@ def load(
     memory: int | str | None = None,
     disk_cache: bool | int | str = False,
     budget: Budget | None = None,
+    dialect: str | None = None,
     download: bool = True,
     progress: Progress | None = None,
 ) -> Model:
@@ -31,6 +32,7 @@ def load(
 
     `memory` bounds the state of generations, snapshots and the prefix cache together.
     `disk_cache` keeps that cache across restarts; a size sets its cap.
+    `dialect` overrides the markup of calls and reasoning that the template suggests.
     """
     store, budget = block_store(disk_cache), checked_budget(budget)
     loaded = load_native(
@@ -42,7 +44,7 @@ def load(
         download=download,
         progress=progress,
     )
-    return Model(Host(loaded, budget, store))
+    return Model(Host(loaded, budget, store, dialect))
 
 
 def block_store(disk_cache: bool | int | str) -> BlockStore | None:

@@ -2,24 +2,30 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, Unpack
 
 import numpy as np
 
 from furca.backends.seam import Abilities, Logits
-from furca.core.checks import flag, whole_number
+from furca.core.checks import flag, known_names, token_ids, whole_number
 from furca.core.costs import MemoryUse
 from furca.core.errors import ContextOverflowError, InvalidInputError
+from furca.core.events import Token
 from furca.core.guide import Unguided
 from furca.core.sampling import Sampling, SamplingChanges
+from furca.engine.sampler import Sampler
 from furca.engine.sequence import Origin, Sequence
 from furca.engine.slot import Slot
 from furca.runtime.generation import Generation, TokenCallback, run_together
 from furca.runtime.host import Host
-from furca.runtime.language import PromptLike, read_prompt
-from furca.runtime.request import Request
+from furca.runtime.language import PromptLike
+from furca.runtime.request import ReplyOptions
 from furca.runtime.snapshot_file import SnapshotFile
+
+
+class StartOptions(ReplyOptions, SamplingChanges, total=False):
+    """The rules for a reply and its sampling settings."""
 
 
 class Model:
@@ -55,6 +61,11 @@ class Model:
         return self._host.backend.abilities
 
     @property
+    def reasons(self) -> bool:
+        """Whether its chat template has markup for reasoning."""
+        return self._host.language.chat.has_reasoning
+
+    @property
     def details(self) -> Mapping[str, Any]:
         """Facts for people, such as the kernels and threads in use."""
         return self._host.facts.details
@@ -64,18 +75,19 @@ class Model:
         prompt: PromptLike,
         *,
         max_tokens: int | None = None,
-        stop: str | list[str] | tuple[str, ...] | None = None,
-        ignore_eos: bool = False,
         on_token: TokenCallback | None = None,
         cache: bool = True,
         cache_scope: str = "",
-        **settings: Unpack[SamplingChanges],
+        **options: Unpack[StartOptions],
     ) -> Generation:
         """Open a generation. Nothing runs until it is stepped, iterated or run."""
         host = self._host
-        host.loop.check()
-        fresh_seed = {"seed": secrets.randbits(31)} if settings.get("seed") is None else {}
-        sampling = self.sampling.changed({**settings, **fresh_seed}, self.vocabulary_size)
+        self.check()
+        known_names("option", options, [*StartOptions.__annotations__, "max_tokens", "on_token"])
+        settings = {k: v for k, v in options.items() if k in SamplingChanges.__annotations__}
+        if settings.get("seed") is None:
+            settings["seed"] = secrets.randbits(31)
+        sampling = self.sampling.changed(settings, self.vocabulary_size)
         limit = host.facts.max_tokens
         if max_tokens is not None:
             limit = whole_number("max_tokens", max_tokens, 1)
@@ -83,18 +95,12 @@ class Model:
             raise InvalidInputError("on_token must be a function that takes a token.")
         if not isinstance(cache_scope, str):
             raise InvalidInputError("cache_scope must be a string.")
-        given = read_prompt(prompt)
-        request = Request(
-            messages=given if isinstance(given, tuple) else (),
-            stop=_stop_strings(stop),
-            ignore_eos=flag("ignore_eos", ignore_eos),
-        )
-        tokens = host.language.tokens(given)
+        tokens, request = host.language.prepare(prompt, options)
         if len(tokens) == self.context:
             raise ContextOverflowError(len(tokens), self.context)
-        origin = host.origin(tokens, request, cache_scope if flag("cache", cache) else None, None)
-        slot = Slot(self.name, Sequence.opening(origin, sampling, limit))
-        return Generation(host, slot, request, on_token)
+        origin = host.origin(tokens, request, cache_scope if flag("cache", cache) else None)
+        sequence = Sequence.opening(origin, sampling, limit, host.backend.cue(tokens))
+        return Generation(host, Slot(self.name, sequence), request, on_token)
 
     def run(self, generations: Iterable[Generation]) -> list[Generation]:
         """Advance many generations as one batch, until each has ended or is paused.
@@ -109,28 +115,33 @@ class Model:
 
     def logits(self, prompt: PromptLike) -> Logits:
         """The model's prediction at each position of the prompt, one row per token."""
-        host = self._host
-        tokens = host.language.tokens(read_prompt(prompt))
+        tokens, _ = self._host.language.prepare(prompt, {})
         rows = np.empty((len(tokens), self.vocabulary_size), np.float32)
 
         def keep(position: int, logits: Logits) -> None:
             rows[position : position + len(logits)] = logits
 
-        origin = Origin(
-            prompt=tuple(tokens),
-            context=self.context,
-            stop_ids=frozenset(),
-            guide=Unguided(),
-            cache_scope=None,
-        )
-        slot = Slot(self.name, Sequence.opening(origin, self.sampling, None), keep)
-        try:
-            host.loop.advance([slot])
-        finally:
-            host.loop.post(lambda: host.engine.release(slot))
-        if slot.error:
-            raise slot.error
+        self._read(tokens, keep)
         return rows
+
+    def score(self, prompt: PromptLike, top_logprobs: int = 0) -> list[Token]:
+        """Each of the prompt's tokens but the first, with its log probability."""
+        settings = self.sampling.changed({"top_logprobs": top_logprobs}, self.vocabulary_size)
+        tokens, _ = self._host.language.prepare(prompt, {})
+        sampler = Sampler()
+        scored: list[Token] = []
+
+        def keep(position: int, logits: Logits) -> None:
+            for row, token in zip(logits, tokens[position + 1 :], strict=False):
+                scored.append(sampler.score(row, token, settings.top_logprobs))
+
+        self._read(tokens, keep)
+        return scored
+
+    def count_tokens(self, prompt: PromptLike, **options: Unpack[ReplyOptions]) -> int:
+        """How many tokens `start` would read. It may be more than the context holds."""
+        known_names("option", options, ReplyOptions.__annotations__)
+        return self._host.language.count(prompt, options)
 
     def tokenize(self, text: str) -> list[int]:
         """The tokens of a text as it stands: no template, and control tokens count."""
@@ -139,6 +150,11 @@ class Model:
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of some tokens, with control tokens spelled out."""
         return self._host.language.decode(tokens)
+
+    def token_bytes(self, token: int) -> bytes:
+        """What one token stands for, which may be part of a character."""
+        (checked,) = token_ids("token", [token], self.vocabulary_size)
+        return self._host.language.tokenizer.token_bytes(checked)
 
     def load_generation(self, path: str | os.PathLike[str]) -> Generation:
         """Resume a saved generation or snapshot."""
@@ -150,6 +166,10 @@ class Model:
     def clear_cache(self) -> None:
         """Empty the prefix cache in memory, once the disk tier has what it is owed."""
         self._host.loop.call(self._host.engine.clear_cache)
+
+    def check(self) -> None:
+        """Raise EngineError if the model has failed or is closed. It never waits."""
+        self._host.loop.check()
 
     def close(self) -> None:
         """Finish writing the disk cache and free the model. Unfinished generations fail."""
@@ -164,6 +184,23 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.name} at {self.quant}, context {self.context:,}>"
 
+    def _read(self, tokens: list[int], on_logits: Callable[[int, Logits], None]) -> None:
+        host = self._host
+        origin = Origin(
+            prompt=tuple(tokens),
+            context=self.context,
+            stop_ids=frozenset(),
+            guide=Unguided(),
+            cache_scope=None,
+        )
+        slot = Slot(self.name, Sequence.opening(origin, self.sampling, None, ()), on_logits)
+        try:
+            host.loop.advance([slot])
+        finally:
+            host.loop.post(lambda: host.engine.release(slot))
+        if slot.error:
+            raise slot.error
+
     def _resume(self, file: SnapshotFile) -> Generation:
         host = self._host
         contents = file.open_on(host)
@@ -171,10 +208,3 @@ class Model:
         generation = Generation(host, slot, contents.request)
         host.loop.call(lambda: host.engine.load(slot, contents.blocks))
         return generation
-
-
-def _stop_strings(stop: object) -> tuple[str, ...]:
-    strings = () if stop is None else (stop,) if isinstance(stop, str) else stop
-    if not isinstance(strings, list | tuple) or not all(isinstance(s, str) for s in strings):
-        raise InvalidInputError("stop must be a string or a list of strings.")
-    return tuple(strings)

@@ -1,11 +1,47 @@
 """What a generation was asked, in text terms: its conversation and the rules for its reply."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, get_args
 
-from furca.core.conversation import message_to_dict, parse_messages
-from furca.core.messages import Message
+from furca.core.checks import flag, known_names, whole_number
+from furca.core.constraints import Constraint, Effort, ToolChoice
+from furca.core.conversation import (
+    check_text,
+    message_to_dict,
+    parse_messages,
+    parse_tools,
+    tool_to_dict,
+)
+from furca.core.errors import InvalidInputError
+from furca.core.messages import Message, Tool
+from furca.turns.dialects import get_dialect
+
+_MAX_CONSTRAINT_CHARACTERS = 1_000_000
+_CONSTRAINTS = ("schema", "regex", "choices", "grammar")
+_FLAGS = ("ignore_eos", "continue_last", "parallel_tool_calls", "tool_grammar", "guardrails")
+
+
+class ReplyOptions(TypedDict, total=False):
+    """The rules for a reply, as keyword arguments. None is the same as leaving one out."""
+
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    continue_last: bool | None
+    tools: Iterable[Tool | Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | ToolChoice | None
+    parallel_tool_calls: bool | None
+    tool_grammar: bool | None
+    guardrails: bool | None
+    schema: Mapping[str, Any] | str | type | None
+    regex: str | None
+    choices: Sequence[str] | None
+    grammar: str | None
+    reasoning: Effort | None
+    reasoning_budget: int | None
+    dialect: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,20 +50,152 @@ class Request:
 
     messages: tuple[Message, ...] = ()
     """Empty if the prompt was raw text or token ids."""
+    prompt_tail: str = ""
+    """The end of the rendered prompt, which says whether the reply starts inside reasoning."""
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
+    continue_last: bool = False
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    parallel_tool_calls: bool = True
+    tool_grammar: bool = True
+    guardrails: bool = True
+    constraint: Constraint | None = None
+    reasoning: Effort | None = None
+    reasoning_budget: int | None = None
+    dialect: str | None = None
+
+    @classmethod
+    def checked(cls, messages: tuple[Message, ...], options: Mapping[str, Any]) -> "Request":
+        given = {name: value for name, value in options.items() if value is not None}
+        tools = parse_tools(given.get("tools", ()))
+        budget, effort = given.get("reasoning_budget"), given.get("reasoning")
+        if effort is not None:
+            known_names("reasoning effort", [str(effort)], get_args(Effort))
+        flags: dict[str, Any] = {name: flag(name, given[name]) for name in _FLAGS if name in given}
+        request = cls(
+            messages=messages,
+            stop=_stop_strings(given.get("stop", ())),
+            tools=tools,
+            tool_choice=_tool_choice(given.get("tool_choice", "auto"), tools),
+            constraint=_constraint(given),
+            reasoning=effort,
+            reasoning_budget=None
+            if budget is None
+            else whole_number("reasoning_budget", budget, 0),
+            dialect=get_dialect(given["dialect"]).name if "dialect" in given else None,
+            **flags,
+        )
+        request._check_combination()
+        return request
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "messages": [message_to_dict(message) for message in self.messages],
-            "stop": list(self.stop),
-            "ignore_eos": self.ignore_eos,
+        choice = self.tool_choice
+        options = {name: getattr(self, name) for name in (*_FLAGS, "stop", "dialect")} | {
+            "tools": [tool_to_dict(tool) for tool in self.tools],
+            "tool_choice": {"name": choice.name} if choice.name else choice.mode,
+            "reasoning": self.reasoning,
+            "reasoning_budget": self.reasoning_budget,
         }
+        if self.constraint:
+            options[self.constraint.kind] = self.constraint.value
+        messages = [message_to_dict(message) for message in self.messages]
+        return {"messages": messages, "prompt_tail": self.prompt_tail, "options": options}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Request":
-        return cls(
-            messages=parse_messages(stored["messages"]) if stored["messages"] else (),
-            stop=tuple(stored["stop"]),
-            ignore_eos=bool(stored["ignore_eos"]),
+        messages = parse_messages(stored["messages"]) if stored["messages"] else ()
+        request = cls.checked(messages, stored["options"])
+        return dataclasses.replace(request, prompt_tail=check_text(stored["prompt_tail"], "tail"))
+
+    def _check_combination(self) -> None:
+        required = self.tool_choice.mode == "required"
+        if self.continue_last and (self.constraint or required):
+            raise InvalidInputError(
+                "A grammar cannot start in the middle of a reply. Drop the assistant prefill, or "
+                "the schema or required tool call."
+            )
+        if self.constraint and required:
+            raise InvalidInputError(
+                f"A required tool call leaves no answer for the {self.constraint.kind}. Drop one."
+            )
+        if not self.messages and (self.continue_last or self.reasoning):
+            raise InvalidInputError("continue_last and reasoning need messages, not a raw prompt.")
+        if not (self.messages or self.dialect) and (
+            self.tools or self.reasoning_budget is not None
+        ):
+            raise InvalidInputError(
+                "A raw prompt is neither given tools nor split. Use messages, or describe the "
+                "tools in the prompt yourself and name the dialect."
+            )
+
+
+def _stop_strings(stop: object) -> tuple[str, ...]:
+    strings = (stop,) if isinstance(stop, str) else stop
+    if not isinstance(strings, list | tuple) or not all(isinstance(s, str) for s in strings):
+        raise InvalidInputError("stop must be a string or a list of strings.")
+    return tuple(strings)
+
+
+def _tool_choice(value: object, tools: Sequence[Tool]) -> ToolChoice:
+    match value:
+        case ToolChoice():
+            choice = value
+        case "auto" | "none" | "required" as mode:
+            choice = ToolChoice(mode)
+        case str(name) | {"function": {"name": str(name)}} | {"name": str(name)}:
+            choice = ToolChoice("required", name)
+        case _:
+            raise InvalidInputError("tool_choice must be auto, none, required or a tool's name.")
+    if choice.mode == "required" and not tools:
+        raise InvalidInputError("tool_choice asks for a call, but there are no tools. Offer one.")
+    if choice.name is not None:
+        known_names("tool for tool_choice named", [choice.name], [tool.name for tool in tools])
+    return choice
+
+
+def _constraint(given: Mapping[str, Any]) -> Constraint | None:
+    match [kind for kind in _CONSTRAINTS if kind in given]:
+        case []:
+            return None
+        case ["schema"]:
+            return Constraint("schema", _schema(given["schema"]))
+        case ["regex"]:
+            return Constraint("regex", _bounded("regex", given["regex"]))
+        case ["grammar"]:
+            return Constraint("grammar", _bounded("grammar", given["grammar"]))
+        case ["choices"]:
+            choices = given["choices"]
+            if not isinstance(choices, list | tuple) or not choices or not all(choices):
+                raise InvalidInputError("choices must be a list of strings, none of them empty.")
+            _bounded("choices", "".join(check_text(choice, "A choice") for choice in choices))
+            return Constraint("choices", list(choices))
+        case kinds:
+            raise InvalidInputError(f"Give only one of {' and '.join(kinds)}.")
+
+
+def _schema(value: Any) -> dict[str, Any]:
+    """A JSON Schema, "json" for any object, or a pydantic model."""
+    if isinstance(value, str) and value == "json":
+        return {"type": "object"}
+    if hasattr(value, "model_json_schema"):
+        value = value.model_json_schema()
+    if not isinstance(value, Mapping):
+        raise InvalidInputError(
+            'schema must be a JSON Schema as a dict, a pydantic model or "json".'
         )
+    try:
+        text = json.dumps(dict(value), allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"schema is not JSON: {error}.") from None
+    schema: dict[str, Any] = json.loads(_bounded("schema", text))
+    return schema
+
+
+def _bounded(name: str, value: object) -> str:
+    text = check_text(value, name)
+    if len(text) > _MAX_CONSTRAINT_CHARACTERS:
+        raise InvalidInputError(
+            f"{name} has {len(text):,} characters, but the limit is {_MAX_CONSTRAINT_CHARACTERS:,}."
+        )
+    return text

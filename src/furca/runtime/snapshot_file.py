@@ -1,7 +1,8 @@
 """Snapshot files: a sealed JSON header, and model state as the payload if it was asked for.
 
 The header holds the request and the tokens. Whatever the guide was holding (part of a character,
-the start of a stop string) is rebuilt by replaying the tokens, so no parser's insides are stored.
+the start of a stop string, an open call, its place in a grammar) is rebuilt by replaying the
+tokens, so no parser's insides are stored.
 """
 
 import dataclasses
@@ -49,7 +50,7 @@ def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) 
         "model": dataclasses.asdict(identity),
         "request": contents.request.to_dict(),
         "prompt": origin.prompt,
-        "cue": origin.cue,
+        "cue": sequence.cue,
         "cache_scope": origin.cache_scope,
         "sampling": sampling | {"logit_bias": list(sequence.sampling.logit_bias.items())},
         "max_tokens": sequence.max_tokens,
@@ -138,9 +139,10 @@ def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequen
     settings = header["sampling"] | {"logit_bias": dict(header["sampling"]["logit_bias"])}
     cue = tuple(whole_number("cue", number, 0) for number in header["cue"])
     sequence = Sequence.opening(
-        host.origin(prompt, request, None if scope is None else str(scope), cue),
+        host.origin(prompt, request, None if scope is None else str(scope)),
         Sampling().changed(settings, size),
         None if limit is None else whole_number("max_tokens", limit, 1),
+        cue,
     )
     sequence.replay(
         Token(token, float(logprob), tuple((int(i), float(p)) for i, p in alternatives))

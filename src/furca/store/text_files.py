@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from furca.core.errors import InvalidInputError, ModelFileError
-from furca.store.atomic import cause_of
+from furca.core.errors import FurcaError, InvalidInputError, ModelFileError
+from furca.core.units import format_bytes
+from furca.store.atomic import cause_of, storage_errors
 
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -17,25 +18,13 @@ _MARKS = (
     (codecs.BOM_UTF8, "UTF-8"),
     (b"", "UTF-8"),
 )
+_MAX_USER_JSON_BYTES = 4 * 1000**2
 _LFS_POINTER = b"version https://git-lfs"
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a model's JSON file, which must hold an object."""
-    try:
-        value = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise ModelFileError(
-            f"{path} is not valid JSON at line {error.lineno}, column {error.colno} "
-            f"({error.msg.removesuffix(' at')}). Correct it, or download it again."
-        ) from None
-    except (ValueError, RecursionError):
-        raise ModelFileError(
-            f"{path} has a number too long or nesting too deep to read. Download it again."
-        ) from None
-    if not isinstance(value, dict):
-        raise ModelFileError(f"{path} must hold a JSON object. Correct it, or download it again.")
-    return value
+    return _parse_object(read_text(path), path, ModelFileError, "Correct it, or download it again.")
 
 
 def read_text(path: Path) -> str:
@@ -59,6 +48,15 @@ def read_text(path: Path) -> str:
             f"{path} is not valid {encoding} at line {line}. Save it as UTF-8."
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_user_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object from a file or a pipe that the user named."""
+    with storage_errors("read", path), path.open("rb") as stream:
+        data = stream.read(_MAX_USER_JSON_BYTES + 1)
+    if len(data) > _MAX_USER_JSON_BYTES:
+        raise InvalidInputError(f"{path} is over {format_bytes(_MAX_USER_JSON_BYTES)}.")
+    return _parse_object(decode_text(data, str(path)), path, InvalidInputError, "Correct it.")
 
 
 def decode_text(data: bytes, source: str) -> str:
@@ -90,3 +88,18 @@ def refuse_lfs_pointer(start: bytes, path: Path) -> None:
 
 def _encoding_of(data: bytes) -> tuple[bytes, str]:
     return next(entry for entry in _MARKS if data.startswith(entry[0]))
+
+
+def _parse_object(text: str, path: Path, fault: type[FurcaError], remedy: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise fault(
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno} "
+            f"({error.msg.removesuffix(' at')}). {remedy}"
+        ) from None
+    except (ValueError, RecursionError):
+        raise fault(f"{path} has a number too long or nesting too deep to read. {remedy}") from None
+    if not isinstance(value, dict):
+        raise fault(f"{path} must hold a JSON object. {remedy}")
+    return value

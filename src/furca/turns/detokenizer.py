@@ -24,6 +24,10 @@ class Detokenizer:
         self._drop_space = tokenizer.adds_leading_space and not continues_text
         self._partial_character = b""
 
+    @property
+    def in_character(self) -> bool:
+        return bool(self._partial_character)
+
     def feed(self, token: int) -> str:
         if self._tokenizer.is_control(token) and token not in self._kept:
             return ""

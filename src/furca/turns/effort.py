@@ -1,10 +1,8 @@
 """Maps reasoning effort to whichever variables a template has for it."""
 
-from typing import Literal, TypeAlias
-
+from furca.core.constraints import Effort
 from furca.turns.template import ChatTemplate
 
-Effort: TypeAlias = Literal["off", "low", "medium", "high"]
 EFFORTS: tuple[Effort, ...] = ("off", "low", "medium", "high")
 
 # A variable's value for off, and for any other effort.

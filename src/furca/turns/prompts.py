@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
+from furca.core.constraints import Effort
 from furca.core.errors import ContextOverflowError, InvalidInputError, UnsupportedError
 from furca.core.messages import Message, Tool, ToolCall
 from furca.turns import history, tool_prompt
 from furca.turns.abilities import Abilities
-from furca.turns.effort import EFFORTS, Effort, effort_settings
+from furca.turns.effort import EFFORTS, effort_settings
 from furca.turns.forms import ToolForm
 from furca.turns.seals import Sealer, unseal
 from furca.turns.template import ChatTemplate, TemplateRefusedError

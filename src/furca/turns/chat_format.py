@@ -1,0 +1,43 @@
+"""Pairs a model's template with the dialect that its replies are then written in."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+
+from furca.turns.dialects import Dialect, detect_dialect, get_dialect
+from furca.turns.prompts import PromptBuilder
+from furca.turns.tokenizer import Tokenizer
+
+
+class ChatFormat:
+    def __init__(self, tokenizer: Tokenizer, template: str | Mapping[str, str] | None) -> None:
+        self._own = PromptBuilder(tokenizer, template)
+        self._source = self._own.source or ""
+        self._detected = detect_dialect(self._source)
+        # A template whose calls no dialect can read is better off with the built-in tool prompt.
+        readable = self._detected.is_written_by(self._source)
+        self._usable = (
+            self._own if readable else PromptBuilder(tokenizer, template, builtin_tools=True)
+        )
+
+    @property
+    def has_reasoning(self) -> bool:
+        return self._detected.has_reasoning(self._source)
+
+    def builder(self, *, overridden: bool) -> PromptBuilder:
+        """`overridden` says that the caller named a dialect, so knows the template's markup."""
+        return self._own if overridden else self._usable
+
+    def dialect(self, *, with_tools: bool) -> Dialect:
+        return self._builtin if with_tools and not self._usable.supports_tools else self._detected
+
+    @cached_property
+    def _builtin(self) -> Dialect:
+        hermes = get_dialect("hermes")
+        return dataclasses.replace(hermes, reasoning=self._detected.reasoning or hermes.reasoning)
+
+
+def is_inside_reasoning(dialect: Dialect | None, prompt_tail: str) -> bool:
+    """The tail holds no user's text, so a tag in it is the template's or the assistant's."""
+    tags = dialect and dialect.reasoning
+    return bool(tags and prompt_tail.rfind(tags.open) > prompt_tail.rfind(tags.close))

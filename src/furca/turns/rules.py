@@ -1,0 +1,35 @@
+"""All that a reader needs to know about the reply it is to read."""
+
+from dataclasses import dataclass, field
+
+from furca.core.constraints import Constraint, ToolChoice
+from furca.core.messages import Tool
+from furca.turns.dialects import Dialect
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyRules:
+    dialect: Dialect | None
+    """None leaves the output unsplit."""
+    stop: tuple[str, ...] = ()
+    stop_ids: frozenset[int] = frozenset()
+    continues_text: bool = False
+    starts_in_reasoning: bool = False
+    may_reason: bool = False
+    """Whether a grammar must leave room for reasoning before the answer."""
+    reasoning_budget: int | None = None
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    parallel_tool_calls: bool = True
+    tool_grammar: bool = True
+    guardrails: bool = True
+    constraint: Constraint | None = None
+    id_seed: str = ""
+    taken_ids: frozenset[str] = frozenset()
+
+    @property
+    def callable_tools(self) -> tuple[Tool, ...]:
+        choice = self.tool_choice
+        if choice.mode == "none":
+            return ()
+        return tuple(tool for tool in self.tools if choice.name in (None, tool.name))

@@ -1,0 +1,87 @@
+"""Decides which tokens may come next: by a grammar, or to close reasoning that is over budget."""
+
+import copy
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.core.errors import InvalidInputError
+from furca.turns import reply_grammar
+from furca.turns.matcher import Vocabulary
+from furca.turns.rules import ReplyRules
+from furca.turns.splitter import Splitter
+
+
+class Steering:
+    def __init__(self, rules: ReplyRules, vocabulary: Vocabulary) -> None:
+        self._rules = rules
+        self._vocabulary = vocabulary
+        self._grammar = reply_grammar.whole_reply(rules, vocabulary)
+        self._takes_over = self._grammar is None and rules.tool_grammar
+        self._tried_this_call = False
+        self._reasoning_tokens = 0
+        self._closing: tuple[int, ...] = ()
+
+    @property
+    def done(self) -> bool:
+        return self._grammar is not None and self._grammar.matcher.is_complete
+
+    @property
+    def guaranteed(self) -> frozenset[str]:
+        """The tools whose calls are certain to be valid if they start now."""
+        return self._grammar.guaranteed if self._grammar else frozenset()
+
+    def allowed_tokens(self) -> NDArray[np.bool_] | None:
+        if self._closing:
+            only = np.zeros(self._vocabulary.size, np.bool_)
+            only[self._closing[0]] = True
+            return only
+        return self._grammar.matcher.allowed_tokens(self._rules.stop_ids) if self._grammar else None
+
+    def accept(self, token: int, splitter: Splitter | None) -> None:
+        """Call before the splitter reads the token."""
+        self._closing = self._closing[1:]
+        self._reasoning_tokens += splitter is not None and splitter.place == "reasoning"
+        if self._grammar:
+            self._grammar.matcher.consume([token])
+
+    def follow(self, splitter: Splitter) -> None:
+        """Call whenever the splitter has read all the tokens so far, to the last byte."""
+        if splitter.place == "reasoning":
+            self._enforce_budget()
+        if not self._takes_over:
+            return
+        if splitter.place != "call":
+            self._grammar, self._tried_this_call = None, False
+        elif not self._tried_this_call:
+            self._tried_this_call = True
+            self._take_over(splitter.open_call)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        if grammar := self._grammar:
+            twin._grammar = reply_grammar.Grammar(grammar.matcher.copy(), grammar.guaranteed)
+        return twin
+
+    def _take_over(self, open_call: str) -> None:
+        """A call that the grammar cannot take is left to the guardrails."""
+        try:
+            grammar = reply_grammar.opened_call(self._rules, self._vocabulary)
+        except InvalidInputError:
+            return
+        tokens = self._vocabulary.spell(open_call)
+        if grammar.matcher.allows(tokens):
+            grammar.matcher.consume(tokens)
+            self._grammar = grammar
+
+    def _enforce_budget(self) -> None:
+        rules, budget = self._rules, self._rules.reasoning_budget
+        if budget is None or self._reasoning_tokens < budget or self._closing:
+            return
+        assert rules.dialect and rules.dialect.reasoning
+        # What leads into the answer would rule out a call.
+        into_answer = "" if rules.callable_tools else rules.dialect.answer_prefix
+        tokens = self._vocabulary.spell(rules.dialect.reasoning.close + into_answer)
+        if self._grammar is None or self._grammar.matcher.allows(tokens):
+            self._closing = tuple(tokens)
