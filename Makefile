@@ -29,6 +29,8 @@ bench: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.speed --quant q4 --only "prefill 512" --only decode
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.snapshots
+	$(BIN)/python -m benchmarks.schema
+	$(BIN)/python -m benchmarks.serving
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -68,6 +68,7 @@ class Reader:
         events = self._split(self._detokenizer.feed(token))
         if self._splitter and not self._detokenizer.in_character:
             self._steering.follow(self._splitter)
+        guaranteed |= self._steering.guaranteed  # This token may have opened the call.
         return self._until_stop(self._guarded(events, guaranteed))
 
     def finish(self, ended_by: EndedBy) -> list[TurnEvent]:

@@ -19,7 +19,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _LONGEST_PYTHON_LITERAL = 100_000
 
 # How a reply that is one bare call begins, up to its first key.
-_BARE_START = re.compile(r"(?:`{1,3}(?:j|js|jso|json)?)?\s*\[?\s*(?:\{\s*(?:\"(\w*)(\")?)?)?")
+_BARE_START = re.compile(r"(?:`{1,3}(?:json|jso|js|j)?)?\s*\[?\s*(?:\{\s*(?:\"(\w*)(\")?)?)?")
 _BARE_NAME = re.compile(r"\s*:\s*\"([^\"\\]*)\"")
 
 

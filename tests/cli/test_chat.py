@@ -1,0 +1,102 @@
+"""The interactive chat, on a pseudo-terminal."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import select
+import subprocess
+import termios
+
+import furca
+from tests.cli.command import FURCA
+
+
+class Terminal:
+    def __init__(self, *arguments):
+        self._screen, theirs = pty.openpty()
+        self.process = subprocess.Popen(
+            [*FURCA, "run", *map(str, arguments)],
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+            env=os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        os.close(theirs)
+        self._unread = b""
+
+    def until(self, text):
+        while text.encode() not in self._unread:
+            assert select.select([self._screen], [], [], 120)[0], self._unread
+            self._unread += os.read(self._screen, 65536)
+        seen, _, self._unread = self._unread.partition(text.encode())
+        return seen.decode(errors="replace")
+
+    def at_prompt(self):
+        # The line editor turns bracketed paste on as it starts to read.
+        return self.until("\x1b[?2004h")
+
+    def press(self, keys):
+        os.write(self._screen, keys.encode())
+
+    def enter(self, line):
+        self.press(line + "\r")
+        return self.at_prompt()
+
+    def leave(self):
+        self.press("\x04")
+        with contextlib.suppress(OSError):
+            while os.read(self._screen, 65536):
+                pass
+        return self.process.wait(120)
+
+    def __enter__(self):
+        self.at_prompt()
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._screen)
+
+
+def saved(model, path):
+    return [message.content for message in model.load_generation(path).messages]
+
+
+def test_undo_retry_save_and_resume(tiny_folder, tiny_model, tmp_path):
+    first, second, third = (tmp_path / name for name in "abc")
+    with Terminal("-m", tiny_folder, "--max-tokens", 12, "--seed", 1) as chat:
+        assert "nothing to undo" in chat.enter("/undo")
+        for line in ("one", "wrong", "/undo", "two", f"/save {first}", "/retry", f"/save {second}"):
+            assert "Error" not in chat.enter(line)
+        assert "no command /oops" in chat.enter("/oops")
+        assert "context holds" in chat.enter("x" * 1100)
+        assert chat.leave() == 0
+    before, retried = saved(tiny_model, first), saved(tiny_model, second)
+    assert before[::2] == ["one", "two"]
+    assert before[1] == tiny_model.start("one", max_tokens=12, seed=1).run().text
+    assert retried[:3] == before[:3]
+    assert retried[3] != before[3]
+
+    with Terminal("--resume", first, "--max-tokens", 12, "--save", third) as chat:
+        chat.enter("/undo")
+        chat.enter("//three")
+        assert chat.leave() == 0
+    assert saved(tiny_model, third)[:3] == [*before[:2], "/three"]
+
+
+def test_ctrl_c_stops_the_answer_and_not_the_chat(smol_135m, tmp_path):
+    file = tmp_path / "chat.furca"
+    with Terminal("-m", smol_135m, "--temperature", 0, "--save", file) as chat:
+        chat.press("Write a very long story that begins: Once upon a time\r")
+        chat.until("\x1b[?2004l")
+        chat.until("Once")
+        chat.press("\x03")
+        assert "Stopped." in chat.at_prompt()
+        assert "Paris" in chat.enter("What is the capital of France?")
+        assert chat.leave() == 0
+    with furca.load(smol_135m) as model:
+        assert saved(model, file)[1].startswith("Once")
