@@ -1,0 +1,1 @@
+"""OpenAI: Chat Completions, Completions and Responses."""

@@ -1,0 +1,95 @@
+"""The tools of a Responses request as plain functions, and the way back.
+
+A custom tool becomes a function of one string. A tool in a namespace keeps its own name, unless
+another tool has that name too.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from furca.core.conversation import arguments_text
+from furca.core.messages import Tool, ToolCall
+from furca.wire.content import paragraphs
+from furca.wire.fields import Fields
+from furca.wire.protocol import MAX_TOOLS, FieldError, Json
+from furca.wire.tools import read_function
+
+_INPUT = "input"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str = ""
+    custom: bool = False
+
+    @property
+    def reference(self) -> Json:
+        return {"name": self.name} | ({"namespace": self.namespace} if self.namespace else {})
+
+
+class Toolbox:
+    def __init__(self, declared: Iterable[Fields]) -> None:
+        found: list[tuple[Origin, Tool]] = []
+        for entry in _flattened(declared):
+            found.append(entry)
+            if len(found) > MAX_TOOLS:
+                message = f"tools has more than {MAX_TOOLS} items, counting those in namespaces."
+                raise FieldError("tools", message)
+        uses = Counter(origin.name for origin, _ in found)
+        self.tools: list[Tool] = []
+        self._origins: dict[str, Origin] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        for origin, tool in found:
+            qualified = origin.namespace and uses[origin.name] > 1
+            name = f"{origin.namespace}__{origin.name}" if qualified else origin.name
+            self.tools.append(replace(tool, name=name))
+            self._origins[name] = origin
+            self._names[origin.namespace, origin.name] = name
+
+    def origin(self, name: str) -> Origin:
+        return self._origins.get(name, Origin(name))
+
+    def name_of(self, reference: Fields) -> str:
+        """The model's name for the tool that a past call or a choice refers to."""
+        name = reference.unwrapped("function").name("name")
+        return self._names.get((reference.text("namespace"), name), name)
+
+
+def custom_call(call_id: str, name: str, text: str) -> ToolCall:
+    return ToolCall(call_id, name, {_INPUT: text})
+
+
+def custom_input(call: ToolCall) -> str:
+    """The string that the model meant, even if it gave the one argument another name."""
+    values = [call.arguments[_INPUT]] if _INPUT in call.arguments else [*call.arguments.values()]
+    return values[0] if len(values) == 1 and isinstance(values[0], str) else arguments_text(call)
+
+
+def _flattened(declared: Iterable[Fields], namespace: str = "") -> Iterator[tuple[Origin, Tool]]:
+    for fields in declared:
+        kind = fields.text("type") or "function"
+        if kind == "namespace" and not namespace:
+            fields.ignore("description")
+            yield from _flattened(fields.children("tools", MAX_TOOLS), fields.name("name"))
+        elif kind in ("function", "custom"):
+            custom = kind == "custom"
+            tool = _custom(fields) if custom else read_function(fields.unwrapped("function"))
+            yield Origin(tool.name, namespace, custom), tool
+        else:
+            fields.note(kind)
+
+
+def _custom(fields: Fields) -> Tool:
+    """A grammar is shown to the model, which could not otherwise know it, but is not enforced."""
+    form = fields.child("format")
+    description = fields.text("description")
+    if grammar := form.text("definition"):
+        fields.note("format")
+        rule = f"The input must match this {form.text('syntax') or 'lark'} grammar:\n{grammar}"
+        description = paragraphs((description, rule))
+    schema = {"type": "object", "properties": {_INPUT: {"type": "string"}}, "required": [_INPUT]}
+    return Tool(fields.name("name"), description, schema)

@@ -1,0 +1,28 @@
+"""Every route that generates or counts, by path."""
+
+from furca.wire.anthropic import messages
+from furca.wire.errors import anthropic_reply, ollama_reply, openai_reply
+from furca.wire.ollama import requests
+from furca.wire.openai import chat, completions, responses
+from furca.wire.protocol import Fault, Reply, Route
+
+ROUTES = {
+    "/v1/chat/completions": Route(chat.parse, openai_reply),
+    "/v1/completions": Route(completions.parse, openai_reply),
+    "/v1/responses": Route(responses.parse, openai_reply),
+    "/v1/messages": Route(messages.parse, anthropic_reply),
+    "/api/chat": Route(requests.parse_chat, ollama_reply),
+    "/api/generate": Route(requests.parse_generate, ollama_reply),
+}
+COUNT_TOKENS = Route(messages.parse_count, anthropic_reply)
+
+
+def token_count(count: int) -> Reply:
+    return Reply.json({"input_tokens": count})
+
+
+def error_reply(path: str, fault: Fault) -> Reply:
+    """An error in the shape that a client of `path` expects, whether or not it is a route."""
+    if path.startswith("/api/"):
+        return ollama_reply(fault)
+    return anthropic_reply(fault) if path.startswith("/v1/messages") else openai_reply(fault)
