@@ -13,7 +13,7 @@ class Budget:
     branches: int | None = None
     """Forks that have not ended."""
     retained_bytes: int | None = None
-    """What snapshots and branches keep alive, each counted in full though they share pages."""
+    """What snapshots and branches kept alive when made, each in full though they share pages."""
     copied_bytes: int | None = None
     """All that snapshots, forks and restores have ever copied. It is never given back."""
 

@@ -3,7 +3,6 @@
 A snapshot is simply a slot that nobody advances.
 """
 
-import dataclasses
 from typing import Any
 
 from furca.backends.seam import Backend, State
@@ -25,7 +24,7 @@ class Branching:
     def estimate(self, slot: Slot, predictions: int) -> Estimate:
         predictions = min(predictions, slot.sequence.tokens_left)
         input_tokens = slot.tokens_owed + predictions - 1 if predictions else 0
-        state = slot.state or self._backend.open()
+        state = self._backend.open() if slot.state is None else slot.state
         growth_bytes = self._backend.growth_bytes(state, input_tokens)
         if slot.state is None:
             self._backend.free(state)
@@ -59,11 +58,13 @@ class Branching:
         if cost and not readmit:
             cost = Cost(copied_bytes=cost.copied_bytes)
         with self._ledger.reserve(cost, "a restore") as reservation:
+            self._memory.publish(slot)
             sequence, state = snapshot.sequence.copy(), self._fork_state(snapshot)
         # Nothing below can fail.
         self._memory.install(slot, state)
-        if sequence.origin is not slot.sequence.origin:
-            slot.tally = dataclasses.replace(slot.tally, cached_tokens=0, prompt_tokens_read=0)
+        if not sequence.has_prompt_of(slot.sequence):
+            slot.tally.cached_tokens = 0
+            slot.tally.begin_prompt()
         slot.sequence, slot.error = sequence, None
         slot.epoch += 1
         slot.reservation = reservation if readmit else previous

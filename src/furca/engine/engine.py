@@ -107,14 +107,18 @@ class Engine:
         tally.peak_memory_pressure = max(tally.peak_memory_pressure, self.memory.pressure)
 
     def _commit(self, slot: Slot, logits: Logits) -> None:
-        sequence = slot.sequence
+        sequence, furthest = slot.sequence, slot.tally.furthest_tokens
+        slot.tally.furthest_tokens = max(furthest, slot.computed_tokens)
         if slot.on_logits:
             slot.on_logits(slot.logits_given, logits)
             slot.logits_given += len(logits)
             if not slot.tokens_owed:
                 self.end(slot, "length")
         elif slot.tokens_owed:
-            slot.emit([Prefill(slot.computed_tokens, len(sequence.tokens))])
+            # An event lets an iterated slot go idle, when it can be evicted. If recomputing gave
+            # events too, two slots could evict each other for ever.
+            if slot.computed_tokens > furthest:
+                slot.emit([Prefill(slot.computed_tokens, len(sequence.tokens))])
         else:
             token = sequence.choose(logits[-1], self._sampler)
             slot.emit([token, *sequence.commit(token)])
@@ -130,10 +134,10 @@ class Engine:
         """What the new prompt shares with the old comes back from the cache."""
         self.memory.release(slot)
         slot.sequence.reopen(self._backend.cue(prompt))
-        slot.tally.prompt_tokens_read = 0
+        slot.tally.begin_prompt()
 
     def _fail(self, slot: Slot, error: Exception) -> None:
-        slot.error = error
+        slot.error = error.with_traceback(None)  # whose frames would hold the whole batch
         self.release(slot)
 
     def _too_large(self, slot: Slot) -> MemoryLimitError:

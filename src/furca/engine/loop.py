@@ -10,7 +10,9 @@ import os
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -99,6 +101,11 @@ class Loop:
         if not self._closed:
             self._commands.put(lambda: self._failure or action())
 
+    def catch_up(self) -> None:
+        """Wait until whatever the engine is in the middle of is done."""
+        with suppress(EngineError):
+            self.call(lambda: None)
+
     def advance(self, slots: Collection[Slot], until: Callable[[], bool] = lambda: False) -> None:
         """Step the slots, batched with all others, until none can run or the condition holds."""
         demand = _Demand(slots, until)
@@ -140,6 +147,8 @@ class Loop:
             except BaseException as error:
                 self._failure = self._failure or error
                 self._refuse_demands()
+                # Its frames hold callers' generations, which would keep the model loaded for good.
+                traceback.clear_frames(error.__traceback__)
 
     def _turn(self) -> None:
         if not self._demands:
@@ -203,10 +212,12 @@ class Loop:
 
     def _shut_down(self) -> None:
         self._closed = True
-        atexit.unregister(self.close)
         self._refuse_demands()
         try:
             if not self._failure:
+                self.engine.memory.persist_all()
                 self.engine.flush()
         finally:
             self._backend.close()
+            # Only now, so that the process waits for the cache of a model that was just dropped.
+            atexit.unregister(self.close)

@@ -4,6 +4,7 @@ Any state can be taken away, because a slot recomputes what it lacks and gets th
 cache goes first, then slots that nobody is advancing, then the newest running ones.
 """
 
+import math
 import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -27,7 +28,7 @@ class Memory:
         self._holders: dict[Slot, None] = {}  # slots with a state, least recently advanced first
         self._unpublished: dict[Slot, None] = {}  # those that have read more than the tree knows
         self._asked_disk: set[Slot] = set()
-        self._system_checked_at = 0.0
+        self._system_checked_at = -math.inf
 
     @property
     def pressure(self) -> float:
@@ -41,7 +42,7 @@ class Memory:
 
     def install(self, slot: Slot, state: State | None) -> None:
         """Replace a slot's state, leaving what it had computed in the cache."""
-        self._publish(slot)
+        self.publish(slot)
         if slot.state is not None:
             self._backend.free(slot.state)
             del self._holders[slot]
@@ -64,37 +65,66 @@ class Memory:
         """Have the disk tier keep what the slot has read."""
         scope = slot.sequence.origin.cache_scope
         if self._disk and scope is not None and slot.computed_tokens:
-            self._publish(slot)
+            self.publish(slot)
             self._disk.keep(scope, slot.sequence.tokens[: slot.computed_tokens])
 
-    def reuse(self, slot: Slot, running: Collection[Slot]) -> None:
-        """Skip as much of the slot's input as any past or running sequence has read."""
+    def persist_all(self) -> None:
+        for slot in self._holders:
+            self.persist(slot)
+
+    def publish(self, slot: Slot) -> None:
+        """Let others reuse what the slot has read."""
+        scope = slot.sequence.origin.cache_scope
+        if scope is not None and slot.state is not None and slot.state.length:
+            self._tree.insert(scope, slot.sequence.tokens[: slot.state.length], slot.state)
+        self._unpublished.pop(slot, None)
+
+    def publish_all(self) -> None:
+        for slot in list(self._unpublished):
+            self.publish(slot)
+
+    def reuse(self, slot: Slot) -> None:
+        """Skip as much of the slot's input as any published sequence has read. Takes no memory."""
         scope = slot.sequence.origin.cache_scope
         if scope is None or slot.reusable_tokens <= slot.computed_tokens:
             return
-        self._publish_all()
-        tokens = slot.sequence.tokens[: slot.reusable_tokens]
-        match = self._tree.longest(scope, tokens)
+        match = self._tree.longest(scope, slot.sequence.tokens[: slot.reusable_tokens])
         if match and match.length > slot.computed_tokens:
             state = self._backend.fork(match.state)
             self._backend.truncate(state, match.length)
             self.install(slot, state)
-        if self._disk and slot not in self._asked_disk and slot.computed_tokens < len(tokens):
-            self.state_of(slot)
-            self._asked_disk.add(slot)
-            for block in self._disk.read(scope, tokens, slot.computed_tokens):
-                if not self.load(slot, block.start, len(block.tokens), block.data, running):
-                    break
-                self._backend.truncate(slot.state, block.start + block.matched)
-        slot.note_prompt_read(reused=True)
+            slot.note_prompt_read(reused=True)
+
+    def reuse_from_disk(self, slot: Slot, promised_bytes: int, running: Collection[Slot]) -> bool:
+        """Skip what the disk tier has, leaving `promised_bytes` free. True if it had a block."""
+        scope, start = slot.sequence.origin.cache_scope, slot.computed_tokens
+        if not self._disk or scope is None or slot in self._asked_disk:
+            return False
+        self._asked_disk.add(slot)
+        found = False
+        for block in self._disk.read(scope, slot.sequence.tokens[: slot.reusable_tokens], start):
+            found, tokens = True, len(block.tokens)
+            if not self.load(slot, block.start, tokens, block.data, promised_bytes, running):
+                break
+            self._backend.truncate(slot.state, block.start + block.matched)
+        if found:
+            self.publish(slot)
+            slot.note_prompt_read(reused=True)
+        return found
 
     def load(
-        self, slot: Slot, start: int, tokens: int, data: memoryview, running: Collection[Slot] = ()
+        self,
+        slot: Slot,
+        start: int,
+        tokens: int,
+        data: memoryview,
+        promised_bytes: int = 0,
+        running: Collection[Slot] = (),
     ) -> bool:
         """Put a stored block in the slot's state from `start` on. False if it does not fit."""
         state = self.state_of(slot)
         needed = self._backend.growth_bytes(state, tokens) or 0
-        if not self.make_room(slot, needed, running):
+        if not self.make_room(slot, promised_bytes + needed, running):
             return False
         self._backend.truncate(state, start)
         try:
@@ -109,7 +139,7 @@ class Memory:
         state, length = slot.state, slot.computed_tokens
         scope = slot.sequence.origin.cache_scope
         if state is None and scope is not None:
-            self._publish_all()
+            self.publish_all()
             if match := self._tree.longest(scope, slot.sequence.tokens[: slot.reusable_tokens]):
                 state, length = match.state, match.length
         spans = [(at, min(at + BLOCK_TOKENS, length)) for at in range(0, length, BLOCK_TOKENS)]
@@ -146,13 +176,3 @@ class Memory:
     def _victim(self, slot: Slot, running: Collection[Slot], newer: Sequence[Slot]) -> Slot | None:
         idle = (each for each in self._holders if each is not slot and each not in running)
         return next(idle, None) or next((s for s in reversed(newer) if s.computed_tokens), None)
-
-    def _publish_all(self) -> None:
-        for slot in list(self._unpublished):
-            self._publish(slot)
-
-    def _publish(self, slot: Slot) -> None:
-        self._unpublished.pop(slot, None)
-        scope = slot.sequence.origin.cache_scope
-        if scope is not None and slot.state is not None and slot.state.length:
-            self._tree.insert(scope, slot.sequence.tokens[: slot.state.length], slot.state)

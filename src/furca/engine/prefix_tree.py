@@ -65,22 +65,25 @@ class PrefixTree:
 
     def insert(self, scope: str, tokens: list[int], state: State) -> None:
         """Keep a fork of `state`, which has read `tokens`, unless the tree already covers them."""
-        node, matched, unmatched_edge = self._walk(
-            self._roots.setdefault(scope, _Node([], None)), tokens
-        )
+        root = self._roots.get(scope) or _Node([], None)
+        node, matched, unmatched_edge = self._walk(root, tokens)
         if matched == len(tokens):
             holder = self._holder_below(node)
             if self._backend.resume_point(self._states[holder], matched) == matched:
                 self._states.move_to_end(holder)
                 return
+        kept = self._backend.fork(state)  # first, because it is the one thing that can fail
+        self._roots[scope] = root
         if unmatched_edge:
             node = _split(node, len(node.edge) - unmatched_edge)
         if matched < len(tokens):
             node = _child(node, tokens[matched:])
-        self._states[node] = self._backend.fork(state)
+        self._states[node] = kept
         for ancestor in list(_ancestors(node)):
             older = self._states.get(ancestor)
-            if older and self._backend.resume_point(state, older.length) == older.length:
+            if older is None:
+                continue
+            if self._backend.resume_point(state, older.length) == older.length:
                 self._drop(ancestor)
 
     def shrink(self) -> bool:

@@ -73,6 +73,10 @@ class Sequence:
         called = self.ended_by == "stop" and any(isinstance(e, CallEnd) for e in self.turn)
         return "tool_calls" if called else self.ended_by
 
+    def has_prompt_of(self, other: "Sequence") -> bool:
+        same_attempt = self.earlier_input_tokens == other.earlier_input_tokens
+        return self.origin is other.origin and same_attempt
+
     def copy(self) -> "Sequence":
         return dataclasses.replace(
             self,

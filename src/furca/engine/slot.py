@@ -22,11 +22,16 @@ class Tally:
     cached_tokens: int = 0
     prompt_tokens_read: int = 0
     """Whether computed or reused, so that reading them again after an eviction is not counted."""
+    furthest_tokens: int = 0
+    """The most that its state has held after a step."""
     prefill_seconds: float = 0.0
     decode_seconds: float = 0.0
     peak_memory_pressure: float = 0.0
     evicted_cache: bool = False
     final_state_tokens: int = 0
+
+    def begin_prompt(self) -> None:
+        self.prompt_tokens_read = self.furthest_tokens = 0
 
 
 @dataclass(eq=False)

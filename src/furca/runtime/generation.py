@@ -167,6 +167,10 @@ class Generation(_Branch):
         while slot.events or slot.runnable:
             self._advance(lambda: bool(slot.events))
             yield from self._take_events()
+        if slot.sequence.ended_by == "cancelled":
+            # If another thread did that, the last events may still be on their way.
+            self._host.loop.catch_up()
+            yield from self._take_events()
         self._raise_failure()
 
     def pause(self) -> None:
@@ -209,6 +213,8 @@ class Generation(_Branch):
 
         def install() -> None:
             self._host.engine.branching.restore(self._slot, snapshot._slot)
+            if not self._release.alive:
+                self._release = self._host.release_with(self, self._slot)
             self._request = snapshot._request
             self._tokens_judged = len(self._slot.sequence.output)
 
@@ -245,8 +251,12 @@ class Generation(_Branch):
                 self._call(lambda: self._host.engine.end(self._slot, "stop"))
 
     def _raise_failure(self) -> None:
-        if self._slot.error:
-            raise self._slot.error
+        slot, release = self._slot, self._release
+        if error := slot.error:
+            # The finalizer holds the error, whose traceback is about to hold this generation, so
+            # neither could ever be dropped. A failed slot has nothing left to give back.
+            self._host.loop.post(lambda: slot.error and release.detach())
+            raise error.with_traceback(None)
 
 
 class Snapshot(_Branch):
@@ -260,6 +270,7 @@ class Snapshot(_Branch):
         **settings: Unpack[SamplingChanges],
     ) -> Generation:
         """A new generation that goes on from here. `max_tokens` counts from the reply's start."""
+        check_callback(on_token)
         source = self._slot.sequence
         sampling = source.sampling.changed(settings, self._host.backend.vocabulary_size)
         if max_tokens is None:
@@ -291,6 +302,11 @@ class Snapshot(_Branch):
             return action()
 
         return self._host.loop.call(unless_released)
+
+
+def check_callback(on_token: object) -> None:
+    if on_token is not None and not callable(on_token):
+        raise InvalidInputError("on_token must be a function that takes a token.")
 
 
 def run_together(generations: Collection[Generation]) -> None:

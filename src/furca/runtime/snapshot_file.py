@@ -104,7 +104,7 @@ class SnapshotFile:
             if saved.numerics == loaded.numerics:
                 change = "another config of the model"
             message = f"{self._path} was saved under {change}, so its continuation may differ."
-            warnings.warn(message, FurcaWarning, stacklevel=4)
+            warnings.warn(message, FurcaWarning, stacklevel=5)
         return same_bits
 
     def _blocks(self, most_tokens: int) -> list[tuple[int, memoryview]]:
@@ -152,7 +152,7 @@ def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequen
         sequence.mirostat_mu = real_number("mirostat_mu", header["mirostat_mu"], -1e30, 1e30)
     if ended_by:
         sequence.end(ended_by)
-    elif header["forced"] is not None:
+    elif header["forced"] is not None and not sequence.ended_by:  # A smaller context can end it.
         sequence.force(whole_number("forced", header["forced"], 0, size - 1))
     return sequence
 

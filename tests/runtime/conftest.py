@@ -1,0 +1,1 @@
+from tests.engine.conftest import _roomy_system  # noqa: F401
