@@ -1,0 +1,28 @@
+"""Backtracking: whenever the model writes a banned word, undo that token and draw again.
+
+python examples/backtrack.py [MODEL]
+"""
+
+import math
+import re
+import sys
+
+import furca
+
+QUESTION = "In one sentence, what colour is a clear sky?"
+BANNED = re.compile("blue", re.IGNORECASE)
+
+with furca.load(*sys.argv[1:2]) as model:
+    generation = model.start(QUESTION, max_tokens=40, temperature=0)
+    while not generation.finish_reason:
+        with generation.snapshot() as before:
+            refused = {}
+            generation.step()
+            while BANNED.search(generation.text):
+                print(f"Undone: {generation.text!r}")
+                refused[generation.tokens[-1]] = -math.inf
+                generation.restore(before)
+                generation.update(logit_bias=refused)
+                generation.step()
+            generation.update(logit_bias={})
+    print("Answer:", generation.text)

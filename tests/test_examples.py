@@ -1,0 +1,60 @@
+"""The examples, the manual's pages on snapshots and the cache, and their benchmark all run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import furca
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=REPOSITORY)
+
+
+def example(name, model):
+    path = REPOSITORY / "examples" / name
+    assert len(path.read_text().splitlines()) < 40
+    result = python(path, model)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_best_of_n_reads_its_prompt_once_and_keeps_the_likeliest(smol_135m):
+    listing, best = example("best_of_n.py", smol_135m).split("Best: ")
+    rows = re.findall(r"^ *(\S+) +(\d+)/(\d+) reused +(.*)$", listing, re.MULTILINE)
+    assert [int(total) - int(reused) for _, reused, total, _ in rows[1:]] == [1] * 5
+    assert len({text for *_, text in rows}) > 1
+    assert repr(best.removesuffix("\n")) == max(rows, key=lambda row: float(row[0]))[3]
+
+
+def test_backtracking_undoes_the_banned_word(smol_135m):
+    undone, answer = example("backtrack.py", smol_135m).split("Answer: ")
+    assert "blue" in undone
+    assert answer.strip()
+    assert "blue" not in answer.lower()
+
+
+@pytest.mark.parametrize("page", ["snapshots.md", "cache.md"])
+def test_a_pages_code_runs_as_written(page, smol_135m, tmp_path, monkeypatch):
+    load = furca.load
+    monkeypatch.setattr(furca, "load", lambda name, **options: load(smol_135m, **options))
+    monkeypatch.chdir(tmp_path)
+    text = (REPOSITORY / "docs" / page).read_text()
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def test_the_snapshot_benchmark_reports_and_exits_by_its_verdicts(tiny_folder):
+    result = python(
+        "-m", "benchmarks.snapshots", "--model", tiny_folder, "--tokens=300", "--rounds=1"
+    )
+    verdicts = re.findall(r"(met|MISSED) \|$", result.stdout, re.MULTILINE)
+    assert (len(verdicts), verdicts[1:2]) == (3, ["met"]), result.stderr
+    assert result.returncode == ("MISSED" in verdicts)
