@@ -1,0 +1,122 @@
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
+
+from furca.core.chat import ChatResponse
+from furca.core.constraints import Constraint, ToolChoice
+from furca.core.events import Text
+from furca.core.messages import Message, ToolCall
+from tests.wire.replies import (
+    REPLIES,
+    STAMP,
+    Service,
+    call,
+    deltas,
+    ending,
+    objects,
+    parse,
+    streamed,
+    token,
+    whole,
+)
+
+PATH = "/v1/responses"
+EVENT = TypeAdapter(ResponseStreamEvent)
+FIND = {"type": "function", "name": "find"}
+TOOLS = [
+    {"type": "custom", "name": "patch", "format": {"type": "grammar", "definition": "start: /.+/"}},
+    {"type": "namespace", "name": "notes", "tools": [FIND, {"type": "function", "name": "add"}]},
+    {"type": "namespace", "name": "mail", "tools": [FIND]},
+]
+TOOL_REPLY = [
+    *call(0, "patch", {"input": 'a "b"\n'}),
+    *call(1, "mail__find", {"q": 1}),
+    *call(2, "add", {}),
+    ending("tool_calls"),
+]
+
+
+@pytest.mark.parametrize("reply", [*REPLIES.values(), TOOL_REPLY], ids=[*REPLIES, "custom"])
+def test_streamed_equals_whole(reply):
+    parsed, sent = parse(PATH, tools=TOOLS), deltas(reply)
+    body = whole(parsed, sent)
+    Response.model_validate(body)
+    events = objects(streamed(parsed, sent))
+    assert events[-1]["response"] == body
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert [e["item"] for e in events if e["type"] == "response.output_item.done"] == body["output"]
+    written = {}
+    for event in events:
+        EVENT.validate_python(event)
+        if event["type"] == "response.output_item.added":
+            written[event["item"]["id"]] = ""
+        elif event["type"].endswith(".delta"):
+            written[event["item_id"]] += event["delta"]
+    for item in body["output"]:
+        parts = item.get("content") or item.get("summary")
+        text = parts[0]["text"] if parts else item.get("arguments", item.get("input"))
+        assert written[item["id"]] == text
+    with Service(sent).openai.responses.stream(model="m", input="Hello") as stream:
+        assert list(stream)[-1].response.output_text == ChatResponse.fold(sent).choices[0].text
+
+
+def test_a_cut_off_call_is_incomplete():
+    body = whole(parse(PATH), deltas(REPLIES["cut-off call"]))
+    assert body["status"] == "incomplete"
+    assert body["incomplete_details"] == {"reason": "max_output_tokens"}
+    assert [item["status"] for item in body["output"]] == ["completed", "incomplete"]
+
+
+def test_tools_are_flattened_and_restored():
+    parsed = parse(PATH, tools=TOOLS, tool_choice={"type": "custom", "name": "patch"})
+    tools = parsed.request.tools
+    assert [tool.name for tool in tools] == ["patch", "notes__find", "add", "mail__find"]
+    assert "start: /.+/" in tools[0].description
+    assert parsed.request.tool_choice == ToolChoice("required", "patch")
+    assert parsed.ignored == ("tools.format",)
+    output = whole(parsed, deltas(TOOL_REPLY))["output"]
+    assert [(item["type"], item.get("namespace"), item["name"]) for item in output] == [
+        ("custom_tool_call", None, "patch"),
+        ("function_call", "mail", "find"),
+        ("function_call", "notes", "add"),
+    ]
+    assert output[0]["input"] == 'a "b"\n'
+
+
+@pytest.mark.parametrize("reply", [REPLIES["calls"], REPLIES["reasoning"], TOOL_REPLY])
+def test_replayed_items_are_the_message_that_the_model_wrote(reply):
+    output = whole(parse(PATH, tools=TOOLS), deltas(reply))["output"]
+    items = [{k: v for k, v in item.items() if k not in ("id", "status")} for item in output]
+    request = parse(PATH, tools=TOOLS, input=items).request
+    assert request.messages == (ChatResponse.fold(deltas(reply)).choices[0].message,)
+
+
+def test_previous_response_id_continues_without_the_old_instructions():
+    service = Service(deltas(REPLIES["only a call"]))
+    create = service.openai.responses.create
+    first = create(model="m", input="Count.", instructions="Old.")
+    parts = [{"type": "input_text", "text": "3"}]
+    result = {"type": "function_call_output", "call_id": "call_0", "output": parts}
+    create(model="m", input=[result], instructions="New.", previous_response_id=first.id)
+    assert service.requests[1].messages == (
+        Message("system", "New."),
+        Message("user", "Count."),
+        Message("assistant", tool_calls=(ToolCall("call_0", "count", {"bay": {"é": [3]}}),)),
+        Message("tool", "3", tool_call_id="call_0"),
+    )
+
+
+def test_what_is_stored_has_a_size_and_can_be_declined():
+    response = ChatResponse.fold(deltas(REPLIES["text"]))
+    assert parse(PATH, store=False).encoder(STAMP).stored(response) is None
+    stored = parse(PATH, input="x" * 50_000).encoder(STAMP).stored(response)
+    assert 50_000 < stored.size_bytes < 52_000
+
+
+def test_a_schema_and_logprobs():
+    form = {"type": "json_schema", "name": "n", "schema": {"type": "integer"}}
+    parsed = parse(PATH, text={"format": form}, include=["message.output_text.logprobs"])
+    assert parsed.request.constraint == Constraint("schema", {"type": "integer"})
+    assert parsed.request.logprobs
+    response = Response.model_validate(whole(parsed, deltas([token(b"7"), Text("7"), ending()])))
+    assert [each.token for each in response.output[0].content[0].logprobs] == ["7"]
