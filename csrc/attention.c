@@ -88,7 +88,8 @@ static void remember_head(const void *argument, size_t index) {
 static void fold(const kernels *set, const item_view *view, size_t i, size_t segment,
                  softmax_total next, const float *next_sum, softmax_total *total) {
     size_t segments = segments_of(view->queries[i].visible_keys);
-    if (segment < segments) set->merge(&view->head, segment, next, next_sum, total, view->outputs[i]);
+    if (segment >= segments) return;
+    set->merge(&view->head, segment, next, next_sum, total, view->outputs[i]);
     if (segment + 1 == segments) set->normalize(*total, view->head.size, view->outputs[i]);
 }
 
@@ -116,7 +117,8 @@ static void attend_segment(const void *argument, size_t part) {
     size_t segment = part % job->most_segments;
     item_view view;
     view_item(job, part / job->most_segments, &view);
-    for (size_t first = 0; segment < view.segments && first < view.count; first += set->tile_queries) {
+    if (segment >= view.segments) return;
+    for (size_t first = 0; first < view.count; first += set->tile_queries) {
         size_t result = part * job->most_queries + first;
         set->attend(&view.head, segment, view.queries + first,
                     MIN(view.count - first, set->tile_queries), job->scratch->totals + result,

@@ -33,7 +33,8 @@ static bool shapes_agree(const program_plan *plan, const op *o) {
     switch ((op_code)o->code) {
     case OP_EMBED: return !o->wanted_rows_only && has_matrix(plan, o, size, out);
     case OP_ANGLES: return !o->wanted_rows_only && has_floats(plan, o->weight, out / 2);
-    case OP_RMS_NORM: return in[0] == out && divides(size, out) && has_floats(plan, o->weight, size);
+    case OP_RMS_NORM:
+        return in[0] == out && divides(size, out) && has_floats(plan, o->weight, size);
     case OP_LINEAR:
         return has_matrix(plan, o, out, in[0]) && (o->bias < 0 || has_floats(plan, o->bias, out));
     case OP_ROTATE: return in[0] == out && divides(in[1], out);

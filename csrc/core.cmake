@@ -22,6 +22,10 @@ function(add_kernels isa)
 endfunction()
 
 # Ask the compiler, not the host: it may be building for another processor.
+list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
+if(architectures GREATER 1)
+  message(FATAL_ERROR "Each processor has its own kernels. Name only one in ARCHFLAGS.")
+endif()
 include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" FOR_X86)
 check_symbol_exists(__aarch64__ "" FOR_ARM)

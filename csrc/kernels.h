@@ -52,7 +52,8 @@ typedef struct {
     void (*add)(const float *left, const float *right, size_t size, float *out);
 
     void (*remember)(const key_head *, size_t position, const float *key, const float *value);
-    /* Attends to one segment. Query i's results go to totals[i] and sums[i * size]. */
+    /* Attends to one segment. If query i sees it, its results go to totals[i] and
+     * sums[i * size]. */
     void (*attend)(const key_head *, size_t segment, const query *, size_t count,
                    softmax_total *totals, float *sums);
     /* Folds the next segment's result into the running one, which segment 0 starts. */

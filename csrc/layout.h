@@ -52,7 +52,8 @@ static inline size_t block_count(size_t channels, size_t inputs) {
 }
 
 static inline size_t matrix_bytes(weight_format format, size_t channels, size_t inputs) {
-    return block_count(channels, inputs) * (STRANDS * bytes_per_strand(format) + scale_bytes(format));
+    size_t block_bytes = STRANDS * bytes_per_strand(format) + scale_bytes(format);
+    return block_count(channels, inputs) * block_bytes;
 }
 
 static inline block_place blocks_on(weight_format format, block_place place, size_t blocks) {
@@ -65,7 +66,8 @@ static inline block_place blocks_on(weight_format format, block_place place, siz
 static inline block_place panel_of(weight_format format, const void *matrix, size_t channels,
                                    size_t inputs, size_t channel) {
     size_t strand_bytes = block_count(channels, inputs) * bytes_per_strand(format);
-    block_place first = {(uint8_t *)matrix, (uint8_t *)matrix + STRANDS * strand_bytes, strand_bytes};
+    uint8_t *lines = (uint8_t *)matrix;
+    block_place first = {lines, lines + STRANDS * strand_bytes, strand_bytes};
     return blocks_on(format, first, channel / PANEL * (inputs / BLOCK));
 }
 
@@ -74,7 +76,8 @@ static inline uint8_t *line_of(block_place block, size_t line) {
 }
 
 /* The line that holds a group of 4 inputs for one half of a quantised block's channels. */
-static inline uint8_t *group_of(weight_format format, block_place block, size_t group, size_t half) {
+static inline uint8_t *group_of(weight_format format, block_place block, size_t group,
+                                size_t half) {
     return line_of(block, 2 * (format == FORMAT_Q4 ? group / 2 : group) + half);
 }
 

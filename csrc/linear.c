@@ -18,17 +18,17 @@ static void multiply_panel(const void *job, size_t panel) {
     for (; panel >= panel_count(&call); call.op++) panel -= panel_count(&call);
     const op *o = call.op;
     weight_format format = (weight_format)o->format;
-    size_t inputs = input_width(&call, 0), first = panel * PANEL;
+    size_t inputs = input_width(&call, 0), channels = output_width(&call), first = panel * PANEL;
     panel_product product = {
         .format = format,
-        .weights = panel_of(format, weights_at(&call, o->weight), output_width(&call), inputs, first),
+        .weights = panel_of(format, weights_at(&call, o->weight), channels, inputs, first),
         .bias = o->bias < 0 ? NULL : (const float *)weights_at(&call, o->bias) + first,
         .input = format == FORMAT_BF16 ? input_row(&call, 0, 0) : call.program->quantized,
         .output = output_row(&call, 0) + first,
         .rows = call.rows,
         .inputs = inputs,
-        .channels = MIN(output_width(&call) - first, PANEL),
-        .output_stride = output_width(&call),
+        .channels = MIN(channels - first, PANEL),
+        .output_stride = channels,
     };
     call.program->kernels->multiply(&product);
 }

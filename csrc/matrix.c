@@ -25,9 +25,11 @@ void pack_rows(const kernels *set, pool *threads, const packing *part) {
 
 static float weight_in(weight_format format, block_place block, size_t channel, size_t input) {
     if (format == FORMAT_BF16) return bf16_to_float(((uint16_t *)line_of(block, input))[channel]);
-    int level = group_of(format, block, input / 4, channel / LANES)[channel % LANES * 4 + input % 4];
+    const uint8_t *line = group_of(format, block, input / 4, channel / LANES);
+    int level = line[channel % LANES * 4 + input % 4];
     if (format == FORMAT_Q4) level = input / 4 % 2 ? level >> 4 : level & 15;
-    return (float)(level - weight_offset(format)) * half_to_float(((uint16_t *)block.scales)[channel]);
+    float scale = half_to_float(((uint16_t *)block.scales)[channel]);
+    return (float)(level - weight_offset(format)) * scale;
 }
 
 void unpack_channel(weight_format format, const void *matrix, size_t channels, size_t inputs,

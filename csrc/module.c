@@ -82,6 +82,7 @@ static PyObject *pack(PyObject *module, PyObject *args) {
     bool fits = is_matrix(format, channels, inputs) && aligned(v, 2, sizeof(float)) &&
                 first_channel >= 0 && first_channel % PANEL == 0 &&
                 part.first_channel + part.rows <= part.channels &&
+                count_of(&v[0], 1) == part.rows * part.inputs * sizeof(float) &&
                 count_of(&v[1], 1) == matrix_bytes(part.format, part.channels, part.inputs);
     pool *workers = fits ? pool_create(threads) : NULL;
     if (workers) {
@@ -91,7 +92,8 @@ static PyObject *pack(PyObject *module, PyObject *args) {
         Py_END_ALLOW_THREADS
     }
     release(v, 2);
-    return !fits ? refuse("not rows of that matrix") : workers ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    if (!fits) return refuse("not rows of that matrix");
+    return workers ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static void drop(held_program *held) {

@@ -48,7 +48,7 @@ static void keep(field *f, candidate last, uint64_t least_weight) {
     f->count = kept;
 }
 
-/* Keeps the fewest of the best that reach either limit. Only the bin where that happens is sorted. */
+/* Keeps the fewest of the best that reach either limit. Sorts only the bin where they do. */
 static void keep_best(field *f, size_t count_limit, uint64_t weight_limit) {
     size_t counts[BINS] = {0}, count = 0, bin = 0, members = 0, last = 0;
     uint64_t weights[BINS] = {0}, weight = 0;

@@ -16,7 +16,8 @@ INLINE uint16_t *values_of(const key_head *head, size_t page) {
 
 static void remember(const key_head *head, size_t position, const float *key, const float *value) {
     size_t page = position / PAGE_TOKENS, slot = position % PAGE_TOKENS;
-    uint16_t *keys = keys_of(head, page) + slot, *values = values_of(head, page) + slot * head->size;
+    uint16_t *keys = keys_of(head, page) + slot;
+    uint16_t *values = values_of(head, page) + slot * head->size;
     for (size_t first = 0; first < head->size; first += LANES) {
         uint16_t halves[LANES];
         vf_store_half(halves, vf_clamp(vf_load(key + first), -HALF_MAX, HALF_MAX));
@@ -100,6 +101,7 @@ INLINE void attend_tile(int count, const key_head *head, size_t segment, const q
                         softmax_total *totals, float *sums) {
     _Alignas(LINE) score_row scores[ATTENTION_QUERIES];
     size_t keys = visible_in(segment, &queries[count - 1]); /* Queries come in position order. */
+    if (keys == 0) return;
     score_keys(count, head, segment * SEGMENT_PAGES, keys, queries, scores);
     for (int q = 0; q < count; q++)
         totals[q] = weigh(scores[q], visible_in(segment, &queries[q]), keys, head->scale);

@@ -1,6 +1,7 @@
 /* Kernels over one row. Sizes are multiples of BLOCK. */
 
-static void rms_norm(const float *input, const float *gain, size_t size, float epsilon, float *out) {
+static void rms_norm(const float *input, const float *gain, size_t size, float epsilon,
+                     float *out) {
     vf squares = vf_set(0);
     for (size_t i = 0; i < size; i += LANES) {
         vf x = vf_load(input + i);

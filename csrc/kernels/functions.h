@@ -43,9 +43,11 @@ static vf load_tail(const float *logits, size_t count) {
     return vf_load(lanes);
 }
 
+/* Passes over NaN, which once in `best` would hide the rest of its lane. */
 static float largest(const float *logits, size_t count) {
     size_t whole = count - count % LANES;
-    vf best = whole < count ? load_tail(logits + whole, count - whole) : vf_set(-INFINITY);
+    vf best = vf_set(-INFINITY);
+    if (whole < count) best = vf_max(load_tail(logits + whole, count - whole), best);
     for (size_t i = 0; i < whole; i += LANES) best = vf_max(vf_load(logits + i), best);
     return vf_largest(best);
 }
