@@ -28,6 +28,7 @@ __all__ = ["scripted"]
 Reply: TypeAlias = str | list[int] | Exception | tuple[str, Exception]
 
 _LEAST_CAPACITY_TOKENS = 1 << 18
+_MOST_CAPACITY_TOKENS = 1 << 28  # A system may refuse more address space than it has memory.
 
 
 def scripted(
@@ -48,6 +49,10 @@ def scripted(
     a token is a byte and the template is ChatML. A token's state takes 4 bytes of `memory`.
     """
     context = whole_number("context", context, 2)
+    if not isinstance(template, str | None):
+        raise InvalidInputError("template must be the text of a Jinja chat template.")
+    if not isinstance(tokenizer, str | os.PathLike | None):
+        raise InvalidInputError("tokenizer must be a model's name or folder, or a tokenizer.json.")
     definition, config, own_template = _text_facts(tokenizer)
     codec = Tokenizer(definition, config)
     stop_id = _stop_id(codec)
@@ -56,7 +61,7 @@ def scripted(
     def next_script(prompt: Sequence[int]) -> Script:
         return _script(answer(codec.decode(prompt) if callable(replies) else ""), codec)
 
-    capacity = max(4 * context, _LEAST_CAPACITY_TOKENS)
+    capacity = min(max(4 * context, _LEAST_CAPACITY_TOKENS), _MOST_CAPACITY_TOKENS)
     if memory is not None:
         capacity = whole_number("memory", parse_bytes(memory, "memory"), TOKEN_BYTES) // TOKEN_BYTES
     backend = ScriptedBackend(

@@ -10,12 +10,14 @@ import heapq
 import mmap
 from abc import ABC, abstractmethod
 from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from furca import _core
+from furca.backends.seam import Work
 from furca.core.errors import MemoryLimitError
 from furca.core.units import format_bytes
 
@@ -50,6 +52,9 @@ class PagedState:
 
 class PagedBackend(ABC):
     """The part of the backend seam that needs no knowledge of what a slot holds."""
+
+    vocabulary_size: int
+    step_tokens: int
 
     def __init__(self, page_bytes: int, page_count: int) -> None:
         self.page_bytes = page_bytes
@@ -99,11 +104,14 @@ class PagedBackend(ABC):
         return copied.reshape(-1).data
 
     def import_block(self, state: PagedState, data: memoryview, tokens: int) -> None:
-        if state.length % PAGE_TOKENS or data.nbytes != pages_for(tokens) * self.page_bytes:
+        if state.length % PAGE_TOKENS:
+            raise ValueError(f"No block starts at token {state.length}.")
+        if tokens < 1 or data.nbytes != pages_for(tokens) * self.page_bytes:
             raise ValueError(f"{data.nbytes} bytes are not a block of {tokens} tokens.")
         first = len(state.pages)
-        self._extend(state, tokens)
         source = np.frombuffer(data, np.uint8).reshape(-1, self.page_bytes)
+        with self._undone_on_failure([state]):
+            self._extend(state, tokens)
         for page, content in zip(state.pages[first:], source, strict=True):
             self._pages[page] = content
 
@@ -123,6 +131,26 @@ class PagedBackend(ABC):
     @abstractmethod
     def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
         """Zero a page's slots from the given one on."""
+
+    def _check(self, batch: Sequence[Work[PagedState]]) -> None:
+        if sum(len(work.tokens) for work in batch) > self.step_tokens:
+            raise ValueError(f"A step takes at most {self.step_tokens} tokens.")
+        for work in batch:
+            if not (len(work.tokens) and 0 <= work.logit_rows <= len(work.tokens)):
+                raise ValueError(f"{len(work.tokens)} tokens give no {work.logit_rows} logit rows.")
+            if not 0 <= min(work.tokens) <= max(work.tokens) < self.vocabulary_size:
+                raise ValueError(f"Token ids must be from 0 to {self.vocabulary_size - 1}.")
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self, states: Sequence[PagedState]) -> Iterator[None]:
+        """A slot that was counted but never written would hold its last owner's state."""
+        lengths = [state.length for state in states]
+        try:
+            yield
+        except BaseException:
+            for state, length in zip(states, lengths, strict=True):
+                self.truncate(state, length)
+            raise
 
     def _extend(self, state: PagedState, tokens: int) -> None:
         """Give the state writable slots for more tokens, and count them as read."""

@@ -58,8 +58,10 @@ class ScriptedBackend(PagedBackend):
             return (len(prompt), len(self._errors), *script.tokens)
 
     def run(self, batch: Sequence[Work[PagedState]]) -> list[Logits | Exception]:
-        for work in batch:
-            self._read(work.state, work.tokens)
+        self._check(batch)
+        with self._undone_on_failure([work.state for work in batch]):
+            for work in batch:
+                self._read(work.state, work.tokens)
         return [self._spell(work) for work in batch]
 
     def _read(self, state: PagedState, tokens: Sequence[int]) -> None:

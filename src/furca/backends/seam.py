@@ -72,7 +72,10 @@ class Backend(Protocol[S]):
         """An empty state."""
 
     def run(self, batch: Sequence[Work[S]]) -> list[Logits | Exception]:
-        """Advance each state by its tokens. An error in the result fails that sequence alone."""
+        """Advance each state by its tokens. An error in the result fails that sequence alone.
+
+        If it raises (ValueError for a malformed batch), no state has advanced.
+        """
 
     def fork(self, state: S) -> S: ...
 

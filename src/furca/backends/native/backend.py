@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca import _core
+from furca.backends.native.memory import memory_errors
 from furca.backends.native.program import Program
 from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState
 from furca.backends.seam import Abilities, Cue, Logits, Work
-from furca.core.errors import MemoryLimitError
 
 
 class NativeBackend(PagedBackend):
@@ -33,7 +33,7 @@ class NativeBackend(PagedBackend):
         super().__init__(program.page_bytes, page_count)
         self.vocabulary_size = int(program.widths[0])
         self._head_size = head_size
-        try:
+        with memory_errors(threads):
             self._program = _core.create_program(
                 isa,
                 threads,
@@ -44,23 +44,14 @@ class NativeBackend(PagedBackend):
                 program.page_bytes,
                 self.step_tokens,
             )
-        except MemoryError:
-            raise MemoryLimitError(
-                f"The system refused {threads} threads or their memory. Lower --threads."
-            ) from None
 
     def cue(self, prompt: Sequence[int]) -> Cue:
         return ()
 
     def run(self, batch: Sequence[Work[PagedState]]) -> list[Logits | Exception]:
-        tokens, spans, pages = array("i"), array("i"), array("i")
-        for work in batch:
-            tokens.extend(work.tokens)
-            spans.extend((len(work.tokens), work.state.length, work.logit_rows))
-            self._extend(work.state, len(work.tokens))
-            pages += work.state.pages
-        logits = np.empty((sum(spans[2::3]), self.vocabulary_size), np.float32)
-        _core.run(self._program, tokens, spans, pages, logits)
+        self._check(batch)
+        with self._undone_on_failure([work.state for work in batch]):
+            logits = self._step(batch)
         results: list[Logits | Exception] = []
         for work in batch:
             results.append(logits[: work.logit_rows])
@@ -70,6 +61,17 @@ class NativeBackend(PagedBackend):
     def close(self) -> None:
         del self._program
         super().close()
+
+    def _step(self, batch: Sequence[Work[PagedState]]) -> Logits:
+        tokens, spans, pages = array("i"), array("i"), array("i")
+        for work in batch:
+            tokens.extend(work.tokens)
+            spans.extend((len(work.tokens), work.state.length, work.logit_rows))
+            self._extend(work.state, len(work.tokens))
+            pages += work.state.pages
+        logits = np.empty((sum(spans[2::3]), self.vocabulary_size), np.float32)
+        _core.run(self._program, tokens, spans, pages, logits)
+        return logits
 
     def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
         size = self._head_size

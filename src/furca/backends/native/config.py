@@ -51,9 +51,12 @@ _MUST_BE_OFF = (
 # Options that have no effect on what a model computes at inference.
 _HARMLESS = frozenset(
     """
-    _attn_implementation_autoset _name_or_path attention_dropout bos_token_id dtype eos_token_id
-    initializer_range is_llama_config max_window_layers pad_token_id pretraining_tp torch_dtype
-    transformers.js_config transformers_version unsloth_fixed unsloth_version use_cache
+    _attn_implementation _attn_implementation_autoset _flash_attn_2_enabled _from_model_config
+    _name_or_path attention_dropout attn_implementation bos_token_id dtype eos_token_id
+    gradient_checkpointing initializer_range is_llama_config max_sequence_length max_window_layers
+    output_attentions output_hidden_states pad_token_id pretraining_tp return_dict sep_token_id
+    tokenizer_class torch_dtype transformers.js_config transformers_version unk_token_id
+    unsloth_fixed unsloth_version use_cache
     """.split()  # noqa: SIM905
 )
 
@@ -83,7 +86,7 @@ def read_config(folder: Path) -> Config:
     path = folder / "config.json"
     options = Options(read_json(path), str(path))
     name, family = _read_family(options, path)
-    width, heads = _blocks(options, "hidden_size"), options.count("num_attention_heads")
+    width, heads = _blocks(options, "hidden_size"), options.count("num_attention_heads", most=4096)
     absent_key_heads = family.key_heads if options.raw("num_key_value_heads", 0) == 0 else None
     key_heads = options.count("num_key_value_heads", absent_key_heads or heads)
     if heads % key_heads or heads // key_heads > _core.MAX_GROUP:
@@ -102,6 +105,10 @@ def read_config(folder: Path) -> Config:
         options, head_size, options.count("max_position_embeddings", family.context)
     )
     bias = {key: options.flag(key, False) for key in family.bias_options}
+    # Converters leave these keys in families that have no such option. Agreeing, they are no news.
+    for key, built_in in {"attention_bias": family.qkv_bias, "mlp_bias": False}.items():
+        if key not in bias:
+            options.accept(key, built_in)
     window = _read_window(options, name, layers)
     return Config(
         family=name,
@@ -134,6 +141,7 @@ def _read_family(options: Options, path: Path) -> tuple[str, _Family]:
     family = _FAMILIES[name]
     options.require("architectures", [family.architecture])
     options.require("hidden_act", "silu", "swish")
+    options.require("is_causal", True)
     if options.has("quantization_config"):
         raise options.unsupported("quantization_config", "use the unquantised model, with --quant")
     for key in _MUST_BE_OFF:

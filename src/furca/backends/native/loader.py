@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import os
 import warnings
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from furca.backends.native.backend import NativeBackend
 from furca.backends.native.config import Config, read_config
 from furca.backends.native.graph import QUANTS, Graph
 from furca.backends.native.memory import plan_memory
-from furca.backends.native.packing import Packer
+from furca.backends.native.packing import Packer, packed_path
 from furca.backends.native.program import NUMERICS_VERSION, Program, lay_out
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.seam import Facts, Identity, Loaded
@@ -24,6 +26,8 @@ from furca.core.progress import Progress
 from furca.store.machine import usable_cores
 from furca.store.models import LocalModel, find_model
 from furca.store.safetensors import Checkpoint
+
+_CHUNK_ROWS = 512
 
 
 def fetch(
@@ -58,12 +62,16 @@ def load_native(
     threads = whole_number("threads", threads, 1, _core.MAX_THREADS)
     context = None if context is None else whole_number("context", context, 2)
     isa = chosen_isa()
-    model = fetch(name, download=download, progress=progress)
+
+    def refuse_before_download(folder: Path) -> None:
+        config = read_config(folder)
+        plan_memory(str(name), describe(config, quant), config.context, context, memory_bytes)
+
+    model = find_model(name, download=download, progress=progress, check=refuse_before_download)
     config = read_config(model.folder)
     text = TextFacts(model.folder, config.vocabulary_size)
     with Checkpoint(model.folder) as checkpoint:
-        config = _settle_tying(config, checkpoint)
-        program = describe(config, quant)
+        program = _settle_program(model, config, checkpoint, quant)
         plan = plan_memory(model.name, program, config.context, context, memory_bytes)
         _check_tensors(model, program, checkpoint)
         weights = Packer(
@@ -107,18 +115,22 @@ def load_native(
     return Loaded(facts, backend)
 
 
-def _settle_tying(config: Config, checkpoint: Checkpoint) -> Config:
+def _settle_program(
+    model: LocalModel, config: Config, checkpoint: Checkpoint, quant: str
+) -> Program:
     """A checkpoint may ship a head despite its config. It counts if it is no copy of the table."""
+    program = describe(config, quant)
     head, table = f"{llama.HEAD}.weight", f"{llama.EMBEDDINGS}.weight"
     if not (config.tied_embeddings and head in checkpoint.shapes and table in checkpoint.shapes):
-        return config
-    # A head that was trained apart differs in nearly every row, so a sample of rows tells.
-    starts = range(0, config.vocabulary_size, max(config.vocabulary_size // 16, 1))
-    tied = all(
-        np.array_equal(checkpoint.read(head, row, row + 8), checkpoint.read(table, row, row + 8))
-        for row in starts
-    )
-    return dataclasses.replace(config, tied_embeddings=tied)
+        return program
+    # Training a few added tokens changes only their rows, so every row is compared: once, because
+    # a file packed as tied is the proof.
+    if packed_path(model, checkpoint, program, quant).exists() or all(
+        np.array_equal(checkpoint.read(head, *rows), checkpoint.read(table, *rows))
+        for rows in pairwise(range(0, config.vocabulary_size + _CHUNK_ROWS, _CHUNK_ROWS))
+    ):
+        return program
+    return describe(dataclasses.replace(config, tied_embeddings=False), quant)
 
 
 def _check_tensors(model: LocalModel, program: Program, checkpoint: Checkpoint) -> None:

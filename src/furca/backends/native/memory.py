@@ -1,5 +1,7 @@
 """How much memory a model's state gets, and so how long its context can be."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from furca.backends.native.program import Program
@@ -47,3 +49,14 @@ def plan_memory(
         )
     page_count = state_bytes // program.page_bytes
     return MemoryPlan(context or min(longest_context, page_count * PAGE_TOKENS), page_count)
+
+
+@contextmanager
+def memory_errors(threads: int) -> Iterator[None]:
+    """The core raises MemoryError when it cannot have its threads or its buffers."""
+    try:
+        yield
+    except MemoryError:
+        raise MemoryLimitError(
+            f"The system refused {threads} threads or their memory. Lower --threads."
+        ) from None

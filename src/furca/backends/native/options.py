@@ -40,17 +40,22 @@ class Options:
             raise self._invalid(key, "true or false")
         return value
 
-    def section(self, key: str) -> "Options":
+    def section(self, key: str, overrides: Mapping[str, Any]) -> "Options":
         value = self._get(key, {})
         if not isinstance(value, dict):
             raise self._invalid(key, "an object")
-        return Options(value, self._source, f"{self._prefix}{key}.")
+        return Options({**value, **overrides}, self._source, f"{self._prefix}{key}.")
 
     def require(self, key: str, *supported: object) -> None:
         """Refuse any value of the key but these."""
         if self.has(key) and self.raw(key) not in supported:
             allowed = " or ".join(map(repr, supported))
             raise self.unsupported(key, f"it supports only {allowed}" if supported else "")
+
+    def accept(self, key: str, value: object) -> None:
+        """Count the key as read if it has this value."""
+        if self._values.get(key) == value:
+            self._read.add(key)
 
     def unsupported(self, key: str, remedy: str = "") -> UnsupportedError:
         return UnsupportedError(

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from furca import _core
 from furca.backends.native.graph import Tensor
+from furca.backends.native.memory import memory_errors
 from furca.backends.native.program import Program
 from furca.core.errors import ModelFileError, StorageError
 from furca.core.progress import Progress
@@ -33,6 +34,11 @@ _CHUNK_FLOATS = 1 << 21
 
 # Half-precision scales reach 65,504; no trained weight comes near.
 _LARGEST_WEIGHT = 65504
+
+
+def packed_path(model: LocalModel, checkpoint: Checkpoint, program: Program, quant: str) -> Path:
+    recipe = f"{_FORMAT_VERSION} {checkpoint.fingerprint()} {program.digest}"
+    return packed_dir(model) / f"{quant}-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.pack"
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,7 @@ class Packer:
     progress: Progress | None
 
     def weights(self) -> PackedWeights:
-        recipe = f"{_FORMAT_VERSION} {self.checkpoint.fingerprint()} {self.program.digest}"
-        key = hashlib.sha256(recipe.encode()).hexdigest()[:24]
-        path = packed_dir(self.model) / f"{self.quant}-{key}.pack"
+        path = packed_path(self.model, self.checkpoint, self.program, self.quant)
         return self._open(path) or self._pack(path)
 
     @property
@@ -85,7 +89,8 @@ class Packer:
             for stale in path.parent.glob(f"{self.quant}-*.pack"):
                 stale.unlink(missing_ok=True)
             require_space(path.parent, self._file_bytes, f"Packing {self.model.name}")
-            self._write(path)
+            with memory_errors(self.threads):
+                self._write(path)
             weights = self._open(path)
         if weights is None:
             raise StorageError(f"{path} cannot be read back. Set FURCA_HOME to another disk.")

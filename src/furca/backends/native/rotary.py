@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from furca.backends.native.options import Options
 
 _DECIMAL = Context(prec=25)
+_TRAINED = "original_max_position_embeddings"
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,11 @@ class Rotary:
 
 
 def read_rotary(config: Options, head_size: int, context: int) -> Rotary:
-    has_scaling = bool(config.raw("rope_scaling"))
+    section = "rope_scaling" if config.raw("rope_scaling") else "rope_parameters"
     config.raw("rope_parameters")
-    options = config.section("rope_scaling" if has_scaling else "rope_parameters")
+    outside = {_TRAINED: config.count(_TRAINED)} if config.has(_TRAINED) else {}
+    options = config.section(section, overrides=outside)
+    options.raw(_TRAINED)
     theta = options.number("rope_theta", config.number("rope_theta", 10000.0))
     if theta <= 1:
         raise (options if options.has("rope_theta") else config).unsupported("rope_theta")
@@ -53,14 +56,14 @@ def _llama3(options: Options, plain: Rotary, theta: float) -> Rotary:
     low, high = options.number("low_freq_factor"), options.number("high_freq_factor")
     if high <= low:
         raise options.unsupported("high_freq_factor", "it must exceed low_freq_factor")
-    trained = options.count("original_max_position_embeddings", plain.context)
+    trained = options.count(_TRAINED, plain.context)
     turns = plain.frequencies * trained / math.tau
     kept = np.clip((turns - low) / (high - low), 0, 1)
     return Rotary(_blend(plain, options.number("factor"), kept), plain.context)
 
 
 def _yarn(options: Options, plain: Rotary, theta: float) -> Rotary:
-    trained = options.count("original_max_position_embeddings", plain.context)
+    trained = options.count(_TRAINED, plain.context)
     factor = options.number("factor", plain.context / trained)
     pairs = len(plain.frequencies)
 
@@ -79,6 +82,9 @@ def _yarn(options: Options, plain: Rotary, theta: float) -> Rotary:
     scale = magnitude(1)
     if all([options.raw("mscale"), options.raw("mscale_all_dim")]):
         scale = magnitude(options.number("mscale")) / magnitude(options.number("mscale_all_dim"))
+    # The name that the authors of YaRN gave a further factor. transformers passes over it, but
+    # DeepSeek's Qwen3 uses it to cancel the scale.
+    scale *= options.number("attn_factor", 1)
     options.raw("finetuned")  # a note from the authors of YaRN, with no effect
     return Rotary(
         _blend(plain, factor, kept),
