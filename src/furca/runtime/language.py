@@ -138,8 +138,8 @@ class Language:
     def _rules(self, request: Request, prompt: Sequence[int]) -> ReplyRules:
         dialect, tail = self._dialect_of(request), request.prompt_tail
         tags = dialect and dialect.reasoning
-        asked = request.reasoning not in (None, "off") or request.reasoning_budget is not None
-        reasons = tags and (asked or request.dialect or self.chat.has_reasoning)
+        asked = request.reasoning is not None or request.reasoning_budget is not None
+        reasons = request.reasoning != "off" and (asked or self.chat.has_reasoning)
         calls = (call for message in request.messages for call in message.tool_calls)
         return ReplyRules(
             dialect=dialect,

@@ -6,21 +6,25 @@ from collections.abc import Sequence
 from furca.core.conversation import arguments_text, tool_to_dict
 from furca.core.messages import Tool, ToolCall
 
-# Small models follow the layout that they were tuned on far better than any wording: the tools as
-# one JSON list, and the calls as one JSON list inside a single pair of tags.
+# Small models follow examples far better than rules. Without the two plain answers they call a
+# tool for any question at all, and if the tag of a result is named here they put calls in it.
 _INSTRUCTIONS = """\
-You are a helpful assistant who can call functions. Read the user's request and decide whether \
-one of the functions below does what is asked. If one does, call it, and take its arguments from \
-the request. If none does, call nothing and answer the request yourself in plain words. The result \
-of a call comes back inside <tool_response></tool_response>; use it to answer in plain words.
+You are a helpful assistant. Call a function when one does what the user asks. Otherwise answer \
+in plain words, from your own knowledge.
 
-You have access to the following tools:
+For example, if your only function were book_table:
+User: Book a table for 4.
+Assistant: <tool_call>[{"name": "book_table", "arguments": {"people": 4}}]</tool_call>
+User: How tall is Mount Everest?
+Assistant: It is 8,849 metres tall.
+User: Good evening!
+Assistant: Good evening! How can I help?
+
+These are your functions:
 <tools>TOOLS</tools>
 
-To call functions, reply in exactly this format, with no other text:
-<tool_call>[
-{"name": "function_name", "arguments": {"parameter": "value"}}
-]</tool_call>"""
+Copy arguments exactly from the request. If none of the functions fits the request, answer it \
+yourself."""
 
 
 def describe_tools(tools: Sequence[Tool]) -> str:
