@@ -1,0 +1,237 @@
+"""What the layers above may expect of every backend."""
+
+import numpy as np
+import pytest
+
+from furca.backends.pages import PAGE_TOKENS, pages_for
+from furca.backends.scripted import Script, ScriptedBackend
+from furca.backends.seam import Work
+from furca.core.errors import MemoryLimitError
+from tests import tiny
+from tests.backends.support import assert_same_bits, native
+
+CAPACITY_TOKENS = 64 * PAGE_TOKENS
+TEXT = tiny.tokens(600)
+OTHER = tiny.tokens(600, salt=1)
+
+
+@pytest.fixture(params=["scripted", "native"])
+def new_backend(request, tiny_folder):
+    made = []
+
+    def make():
+        if request.param == "native":
+            made.append(native(tiny_folder, memory_bytes=512 * CAPACITY_TOKENS))
+        else:
+            sizes = {"vocabulary_size": tiny.VOCABULARY, "capacity_tokens": CAPACITY_TOKENS}
+            made.append(ScriptedBackend(lambda prompt: Script(OTHER), stop_id=257, **sizes))
+        return made[-1]
+
+    yield make
+    for backend in made:
+        backend.close()
+
+
+@pytest.fixture
+def backend(new_backend):
+    return new_backend()
+
+
+@pytest.fixture
+def plain(new_backend):
+    """The state that some tokens give on a backend where nothing else happens."""
+    alone = new_backend()
+
+    def exported(tokens):
+        state = having_read(alone, tokens)
+        data = content(alone, state)
+        alone.free(state)
+        return data
+
+    return exported
+
+
+def having_read(backend, tokens, state=None):
+    state = backend.open() if state is None else state
+    for start in range(0, len(tokens), backend.step_tokens):
+        backend.run([Work(state, tokens[start : start + backend.step_tokens], 0)])
+    return state
+
+
+def content(backend, state):
+    return bytes(backend.export_block(state, 0, state.length)) if state.length else b""
+
+
+def next_logits(backend, state):
+    return backend.run([Work(state, TEXT[:3], 3, backend.cue(TEXT[:1]))])[0]
+
+
+def test_a_step_returns_the_rows_asked_for_and_advances_each_state(backend):
+    states, cue = [backend.open() for _ in range(3)], backend.cue(TEXT[:1])
+    batch = [Work(s, TEXT[:9], rows, cue) for s, rows in zip(states, (9, 0, 2), strict=True)]
+    every, none, last = backend.run(batch)
+    assert (every.shape, every.dtype) == ((9, backend.vocabulary_size), np.float32)
+    assert none.shape == (0, backend.vocabulary_size)
+    assert_same_bits(last, every[-2:])
+    assert [state.length for state in states] == [9, 9, 9]
+    assert backend.run([]) == []
+
+
+def test_logits_outlast_later_steps(backend):
+    state = backend.open()
+    first = next_logits(backend, state)
+    kept = first.copy()
+    assert not np.array_equal(next_logits(backend, state), kept)
+    assert_same_bits(first, kept)
+
+
+@pytest.mark.parametrize("length", [0, 1, 31, 32, 33, 300])
+def test_forks_share_memory_and_diverge_unseen(backend, plain, length):
+    parent = having_read(backend, TEXT[:length])
+    used = backend.used_bytes
+    forks = [backend.fork(parent) for _ in range(3)]
+    assert backend.used_bytes == used == backend.held_bytes(forks[0])
+    endings = [OTHER[:5], OTHER[5:45], OTHER[50:51]]
+    backend.run([Work(fork, ending, 1) for fork, ending in zip(forks, endings, strict=True)])
+    assert content(backend, parent) == plain(TEXT[:length])
+    backend.free(parent)
+    for fork, ending in zip(forks, endings, strict=True):
+        assert content(backend, fork) == plain(TEXT[:length] + ending)
+        backend.free(fork)
+    assert backend.used_bytes == 0
+
+
+def test_the_first_to_go_on_from_a_shared_page_writes_in_place(backend, plain):
+    first = having_read(backend, TEXT[:40])
+    second, used, copy_bytes = backend.fork(first), backend.used_bytes, backend.fork_bytes(first)
+    having_read(backend, TEXT[40:50], first)
+    assert backend.used_bytes == used
+    having_read(backend, OTHER[:3], second)
+    assert used < backend.used_bytes <= used + copy_bytes
+    assert content(backend, first) == plain(TEXT[:50])
+    assert content(backend, second) == plain(TEXT[:40] + OTHER[:3])
+
+
+@pytest.mark.parametrize("length", [0, 5, 64, 69, 70])
+def test_a_cut_state_goes_on_as_if_it_had_stopped_there(backend, plain, length):
+    state = having_read(backend, TEXT[:70])
+    fork = backend.fork(state)
+    assert (backend.resume_point(state, length), backend.resume_point(state, 99)) == (length, 70)
+    backend.truncate(state, length)
+    assert content(backend, having_read(backend, OTHER[:9], state)) == plain(
+        TEXT[:length] + OTHER[:9]
+    )
+    assert content(backend, fork) == plain(TEXT[:70])
+
+
+def test_an_export_holds_nothing_of_another_state_and_is_a_copy(backend, plain):
+    backend.free(having_read(backend, OTHER))
+    state = having_read(backend, TEXT[:40])
+    having_read(backend, OTHER[:20], backend.fork(state))
+    whole, start = backend.export_block(state, 0, 40), backend.export_block(state, 0, 7)
+    backend.free(state)
+    having_read(backend, OTHER)
+    assert (bytes(whole), bytes(start)) == (plain(TEXT[:40]), plain(TEXT[:7]))
+
+
+def test_exported_blocks_go_on_in_another_backend(backend, new_backend):
+    source, other = having_read(backend, TEXT), new_backend()
+    having_read(other, OTHER[:50])
+    copy = other.open()
+    for start, stop in [(0, 256), (256, 512), (512, 600)]:
+        stored = bytes(backend.export_block(source, start, stop))
+        other.import_block(copy, memoryview(stored), stop - start)
+    assert_same_bits(next_logits(other, copy), next_logits(backend, source))
+    assert content(other, copy) == content(backend, source)
+
+
+MISUSES = {
+    "cut past the end": lambda b, s: b.truncate(s, 65),
+    "cut before the start": lambda b, s: b.truncate(s, -1),
+    "export past the end": lambda b, s: b.export_block(s, 0, 65),
+    "export from within a block": lambda b, s: b.export_block(s, 3, 64),
+    "import too few bytes": lambda b, s: b.import_block(s, b.export_block(s, 0, 64)[:-1], 64),
+    "import too many": lambda b, s: b.import_block(s, b.export_block(s, 0, 64), 5),
+    "import less than nothing": lambda b, s: b.import_block(s, memoryview(b""), -3),
+    "token too large": lambda b, s: b.run([Work(s, [1, b.vocabulary_size], 1)]),
+    "token negative": lambda b, s: b.run([Work(s, [1], 1), Work(b.open(), [-1], 1)]),
+    "no tokens": lambda b, s: b.run([Work(s, [], 0)]),
+    "more rows than tokens": lambda b, s: b.run([Work(s, [1], 2)]),
+    "step too long": lambda b, s: b.run([Work(s, [1] * (b.step_tokens + 1), 1)]),
+}
+
+
+@pytest.mark.parametrize("name", MISUSES)
+def test_misuse_is_refused_and_changes_nothing(backend, name):
+    state = having_read(backend, TEXT[:64])
+    before = (state.length, backend.used_bytes, content(backend, state))
+    with pytest.raises(ValueError):
+        MISUSES[name](backend, state)
+    assert (state.length, backend.used_bytes, content(backend, state)) == before
+
+
+def test_running_out_of_memory_advances_no_state(backend, plain):
+    first, second = having_read(backend, TEXT[:10]), having_read(backend, TEXT[:64])
+    while backend.capacity_bytes - backend.used_bytes > backend.held_bytes(first):
+        filler = having_read(backend, OTHER[:32])
+    used = backend.used_bytes
+    with pytest.raises(MemoryLimitError):
+        backend.run([Work(first, OTHER[:5], 1), Work(second, OTHER[:40], 1)])
+    with pytest.raises(MemoryLimitError):
+        backend.import_block(backend.open(), backend.export_block(second, 0, 64), 64)
+    assert (first.length, second.length, backend.used_bytes) == (10, 64, used)
+    backend.free(filler)
+    assert content(backend, having_read(backend, OTHER[:40], second)) == plain(
+        TEXT[:64] + OTHER[:40]
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_history_keeps_states_right_and_costs_true(backend, plain, seed):
+    random, texts = np.random.default_rng(seed), {backend.open(): []}
+    for _ in range(250):
+        states = [*texts]
+        random.shuffle(states)
+        state, action, used = states[0], random.random(), backend.used_bytes
+        if action < 0.25 and len(texts) < 8:
+            texts[backend.fork(state)] = [*texts[state]]
+        elif action < 0.35 and len(texts) > 1:
+            backend.free(state)
+            del texts[state]
+        elif action < 0.5 or state.length > 150:
+            length = max(state.length - int(random.integers(50)), 0)
+            backend.truncate(state, length)
+            del texts[state][length:]
+        else:
+            chosen = [each for each in states[: random.integers(1, 4)] if each.length <= 150]
+            counts = random.choice([1, 1, 2, 7, 40], len(chosen))
+            batch = [
+                Work(each, random.integers(256, size=count).tolist(), 1)
+                for each, count in zip(chosen, counts, strict=True)
+            ]
+            bound = sum(backend.growth_bytes(work.state, len(work.tokens)) for work in batch)
+            assert backend.growth_bytes(state, 0) == 0
+            assert backend.fork_bytes(state) <= backend.held_bytes(state) <= used
+            assert backend.used_bytes == used
+            backend.run(batch)
+            used += bound
+            for work in batch:
+                texts[work.state] += work.tokens
+        assert backend.used_bytes <= min(used, sum(map(backend.held_bytes, texts)))
+        assert all(
+            content(backend, each) == plain(texts[each]) for each in states[:3] if each in texts
+        )
+    for state in texts:
+        backend.free(state)
+    assert backend.used_bytes == 0
+
+
+def test_pages_given_back_to_the_system_spare_their_neighbours(backend, plain, monkeypatch):
+    monkeypatch.setattr("furca.backends.pages._SPARE_BYTES", 0)
+    states = [having_read(backend, TEXT[i : i + 32]) for i in range(pages_for(CAPACITY_TOKENS))]
+    for state in states[::2]:
+        backend.free(state)
+    again = having_read(backend, OTHER)
+    assert content(backend, again) == plain(OTHER)
+    for i in range(1, len(states), 2):
+        assert content(backend, states[i]) == plain(TEXT[i : i + 32])

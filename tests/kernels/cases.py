@@ -1,0 +1,154 @@
+"""Each operation at the shapes and values where a kernel could go wrong, beside float64.
+
+A case takes an instruction set and returns its result, the true result, and the error allowed.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from furca.backends.native.graph import Code, Format
+from tests.kernels.programs import Sketch, as_bf16
+
+ROUNDING = 2.0**-24
+
+
+def _noise(seed, *shape):
+    return as_bf16(np.random.default_rng(seed).standard_normal(shape))
+
+
+def _blocks(matrix):
+    return matrix.astype(np.float64).reshape(len(matrix), -1, 32)
+
+
+def _unpacked(isa, matrix, matrix_format):
+    sketch = Sketch()
+    sketch.show(sketch.table(matrix, matrix_format))
+    return sketch.run(isa, [len(matrix)])
+
+
+def packing(isa, matrix_format):
+    """Rows range from zero, through scales that are subnormal halves, to the largest allowed."""
+    sizes = np.array([0, 1e-40, 1e-9, *2.0 ** np.arange(-20, 14)])[:, None]
+    matrix = (np.random.default_rng(1).uniform(-1, 1, (37, 96)) * sizes).astype(np.float32)
+    matrix[-1, :2] = 65504, -65504
+    largest = np.abs(_blocks(matrix)).max(2).repeat(32, 1)
+    allowed = {
+        Format.Q8: largest / 254 * 1.13 + 2.0**-24,  # half a level, and the scale's own rounding
+        Format.Q4: largest * 0.27 + 2.0**-21,  # the search may clip at 7 of 9.5 levels
+        Format.BF16: np.abs(matrix) * 2.0**-8 + 1e-40,
+    }
+    return _unpacked(isa, matrix, matrix_format), matrix, allowed[matrix_format]
+
+
+def _rounded_activations(x):
+    blocks = _blocks(x).astype(np.float32)
+    pairs = blocks[..., ::2] + blocks[..., 1::2]
+    top = np.maximum(np.abs(blocks).max(2), np.abs(pairs).max(2))[..., None]
+    levels = np.rint(blocks * (np.float32(127) / np.where(top > 0, top, 1)))
+    return (levels * top.astype(np.float64) / 127).reshape(x.shape)
+
+
+def _product(isa, matrix_format, x, matrix, bias, chunks):
+    sketch = Sketch()
+    sketch.linear(sketch.table(x), matrix, matrix_format, bias)
+    weights = _unpacked(isa, matrix, matrix_format).astype(np.float64)
+    rounded = x if matrix_format is Format.BF16 else _rounded_activations(x)
+    offsets = 0 if bias is None else bias
+    allowed = 16 * ROUNDING * (np.abs(rounded) @ np.abs(weights).T + np.abs(offsets))
+    return sketch.run(isa, chunks), rounded @ weights.T + offsets, allowed
+
+
+def product(isa, matrix_format, channels):
+    """Every shape of tile, and panels that end anywhere."""
+    x, bias = _noise(2, 45, 160), _noise(3, channels) if channels % 2 else None
+    x[7], x[8, :32] = 0, 0
+    return _product(isa, matrix_format, x, _noise(4, channels, 160), bias, range(1, 10))
+
+
+def fullest_sums(isa, matrix_format):
+    """Where 16-bit sums would overflow. 63.5 and 63.5 round to the largest pair, 128."""
+    pairs = [(1, 1), (-1, -1), (1, -1), (-1, 1), (1, 0), (0, -1), (125, 129), (-3, -251)]
+    rows = as_bf16(np.tile(pairs, 32))
+    return _product(isa, matrix_format, rows, rows, None, [1, 3, 4])
+
+
+def rms_norm(isa, size):
+    x, gain = (
+        _noise(5, 6, 192) * 2.0 ** np.array([[-40], [-10], [0], [10], [40], [0]]),
+        _noise(6, size),
+    )
+    x[-1] = 0
+    sketch = Sketch()
+    details = {"weight": sketch.tensor(gain), "size": size, "scalar": 1e-5}
+    sketch.show(sketch.op(Code.RMS_NORM, 192, sketch.table(x), **details))
+    heads = x.reshape(6, -1, size)
+    true = (heads / np.sqrt((heads**2).mean(2, keepdims=True) + 1e-5) * gain).reshape(x.shape)
+    return sketch.run(isa, [6]), true, 8 * ROUNDING * np.abs(true)
+
+
+def rotation(isa, position):
+    x, frequencies = _noise(7, 9, 192), (1e6 ** -np.linspace(0, 1, 48)).astype(np.float32)
+    sketch = Sketch()
+    angles = sketch.op(Code.ANGLES, 96, weight=sketch.tensor(frequencies), scalar=1.25)
+    sketch.show(sketch.op(Code.ROTATE, 192, sketch.table(x), angles))
+    turns = np.outer(np.arange(position, position + 9, dtype=np.float32), frequencies)
+    heads = x.astype(np.float64).reshape(9, 2, 2, 48)
+    turned = (
+        (heads[:, :, 0] + 1j * heads[:, :, 1]) * 1.25 * np.exp(1j * turns.astype(float))[:, None]
+    )
+    true = np.stack([turned.real, turned.imag], 2).reshape(x.shape)
+    return sketch.run(isa, [9], position=position), true, 1e-6
+
+
+def gated_sum(isa):
+    gate = as_bf16([*np.linspace(-110, 110, 316), -1e5, 1e30, 0, 1e-39]).reshape(5, 64)
+    up = _noise(8, 5, 64)
+    sketch = Sketch()
+    gated = sketch.op(Code.SILU_MULTIPLY, 64, sketch.table(gate), sketch.table(up))
+    sketch.show(sketch.op(Code.ADD, 64, gated, gated))
+    x = gate.astype(np.float64)
+    true = 2 * up * x * np.exp(-np.logaddexp(0, -x))
+    return sketch.run(isa, [5]), true, 8 * ROUNDING * np.abs(true) + 1e-20
+
+
+def attention(isa, size, group, key_heads, chunks, loudness=1):
+    count = sum(chunks)
+    q = _noise(9, count, key_heads * group * size)
+    k, v = (_noise(seed, count, key_heads * size) * loudness for seed in (10, 11))
+    sketch = Sketch()
+    tables = [sketch.table(rows) for rows in (q, k, v)]
+    sketch.show(sketch.op(Code.ATTENTION, q.shape[1], *tables, size=size, scalar=2 / size**0.5))
+    k, v = (np.clip(x, -65504, 65504).astype(np.float16).astype(float) for x in (k, v))
+    k, v = (x.reshape(count, key_heads, size).repeat(group, 1).transpose(1, 0, 2) for x in (k, v))
+    scores = q.reshape(count, -1, size).transpose(1, 0, 2) @ k.transpose(0, 2, 1) * 2 / size**0.5
+    scores = np.where(np.tri(count), scores, -np.inf)
+    weights = np.exp(scores - scores.max(2, keepdims=True))
+    true = (weights / weights.sum(2, keepdims=True) @ v).transpose(1, 0, 2).reshape(q.shape)
+    return sketch.run(isa, chunks), true, 2e-5 * loudness
+
+
+CASES = {
+    **{f"packing {f.name}": partial(packing, matrix_format=f) for f in Format},
+    **{f"fullest sums {f.name}": partial(fullest_sums, matrix_format=f) for f in Format},
+    **{
+        f"product {f.name} of {channels}": partial(product, matrix_format=f, channels=channels)
+        for f in Format
+        for channels in (1, 16, 31, 64, 85)
+    },
+    **{f"norm of {size}": partial(rms_norm, size=size) for size in (32, 96, 192)},
+    **{f"rotation at {start}": partial(rotation, position=start) for start in (0, 9000, 1 << 20)},
+    "gated sum": gated_sum,
+    **{
+        f"attention {name}": partial(attention, size=size, group=group, key_heads=heads, **more)
+        for name, size, group, heads, more in [
+            ("in every tile", 32, 1, 2, {"chunks": [*range(1, 10), 128, 80, 5, 1, 2, 8]}),
+            ("in three segments", 32, 3, 1, {"chunks": [128, 127, 1, 1, 128, 126, 1, 1, 20]}),
+            ("of odd shape", 96, 7, 1, {"chunks": [33, 1, 2]}),
+            ("of the widest head", 512, 1, 1, {"chunks": [9, 1]}),
+            ("of the largest group", 32, 64, 1, {"chunks": [3, 1]}),
+            ("past half precision", 64, 2, 1, {"chunks": [35, 1], "loudness": 2**16}),
+            ("of subnormal halves", 64, 2, 1, {"chunks": [35, 1], "loudness": 2**-18}),
+        ]
+    },
+}

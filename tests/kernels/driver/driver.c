@@ -1,0 +1,121 @@
+/* The core with no Python, so that it can run under an emulator. It answers calls on stdin until
+ * that closes; remote_core.py is the other end. Every argument and result is a length and that
+ * many bytes, and a call's first argument is its name. */
+#include <fenv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops.h"
+#include "sampler.h"
+
+enum { MAX_ARGUMENTS = 16 };
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} argument;
+
+static void fail(const char *fault) {
+    fprintf(stderr, "driver: %s\n", fault);
+    exit(1);
+}
+
+static uint64_t read_count(void) {
+    uint64_t count;
+    if (fread(&count, sizeof count, 1, stdin) != 1) exit(0);
+    return count;
+}
+
+static argument read_argument(void) {
+    size_t bytes = read_count();
+    argument a = {malloc(MAX(bytes, 1)), bytes};
+    if (!a.data || fread(a.data, 1, bytes, stdin) != bytes) fail("a call was cut short");
+    return a;
+}
+
+static void answer(const void *data, uint64_t bytes) {
+    fwrite(&bytes, sizeof bytes, 1, stdout);
+    fwrite(data, 1, bytes, stdout);
+}
+
+static size_t whole(argument a) { return *(uint64_t *)a.data; }
+static double real(argument a) { return *(double *)a.data; }
+
+static void call_pack(const kernels *set, const argument *a) {
+    packing part = {
+        .format = (weight_format)whole(a[1]), .source = a[2].data, .first_channel = whole(a[3]),
+        .rows = a[2].bytes / sizeof(float) / whole(a[6]),
+        .matrix = a[4].data, .channels = whole(a[5]), .inputs = whole(a[6]),
+    };
+    pool *threads = pool_create((int)whole(a[0]));
+    pack_rows(set, threads, &part);
+    pool_destroy(threads);
+    answer(a[4].data, a[4].bytes);
+}
+
+/* Takes the arguments of create_program, then those of run. */
+static void call_run(const kernels *set, const argument *a) {
+    program_plan plan = {
+        .ops = a[1].data, .op_count = a[1].bytes / sizeof(op),
+        .widths = a[2].data, .buffer_count = a[2].bytes / sizeof(int64_t),
+        .weights = a[3].data, .weight_bytes = a[3].bytes,
+        .pages = a[4].data, .page_count = a[4].bytes / whole(a[5]),
+        .page_bytes = whole(a[5]), .max_rows = whole(a[6]),
+    };
+    step s = {
+        .tokens = a[7].data, .rows = a[7].bytes / sizeof(int32_t),
+        .spans = a[8].data, .span_count = a[8].bytes / sizeof(span),
+        .pages = a[9].data, .page_count = a[9].bytes / sizeof(int32_t),
+        .output = a[10].data, .output_floats = a[10].bytes / sizeof(float),
+    };
+    if (program_check(&plan) || step_check(&plan, &s)) fail("the program or step was refused");
+    program *p = program_create(&plan, set, (int)whole(a[0]));
+    program_run(p, &s);
+    program_destroy(p);
+    answer(a[4].data, a[4].bytes);
+    answer(a[10].data, a[10].bytes);
+}
+
+static void call_draw(const kernels *set, const argument *a) {
+    draw_request request = {real(a[1]), (int64_t)whole(a[2]), real(a[3]),
+                            real(a[4]), real(a[5]),           whole(a[6])};
+    draw_result result = draw_token(set, a[0].data, a[0].bytes / sizeof(float), &request);
+    answer(&result, sizeof result);
+}
+
+static void call_log_normalizer(const kernels *set, const argument *a) {
+    double result = log_normalizer(set, a[0].data, a[0].bytes / sizeof(float));
+    answer(&result, sizeof result);
+}
+
+/* As another library might leave them: the core must not depend on the caller's modes. */
+static void spoil_float_mode(void) {
+    fesetround(FE_UPWARD);
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#elif defined(__aarch64__)
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    __asm__ volatile("msr fpcr, %0" : : "r"(control | 1 << 24));
+#endif
+}
+
+int main(int count, char **words) {
+    const kernels *set = count == 2 ? kernels_named(words[1]) : NULL;
+    if (!set) fail("name an instruction set that this processor has");
+    spoil_float_mode();
+    for (;;) {
+        argument a[MAX_ARGUMENTS];
+        size_t arguments = read_count();
+        if (arguments < 2 || arguments > MAX_ARGUMENTS) fail("not a call");
+        for (size_t i = 0; i < arguments; i++) a[i] = read_argument();
+        if (!strcmp(a[0].data, "pack")) call_pack(set, a + 1);
+        else if (!strcmp(a[0].data, "run")) call_run(set, a + 1);
+        else if (!strcmp(a[0].data, "draw")) call_draw(set, a + 1);
+        else call_log_normalizer(set, a + 1);
+        if (fegetround() != FE_UPWARD) fail("the caller's rounding mode was not put back");
+        fflush(stdout);
+        for (size_t i = 0; i < arguments; i++) free(a[i].data);
+    }
+}

@@ -1,0 +1,87 @@
+"""Small programs around single operations, with their inputs as weights."""
+
+import numpy as np
+
+from furca import _core
+from furca.backends.native.graph import Code, Format, Graph, Tensor, Value
+from furca.backends.native.program import lay_out
+from furca.backends.pages import pages_for
+
+MAX_ROWS = 128
+
+
+def as_bf16(values):
+    """Cut to what a bf16 table holds exactly."""
+    return (np.asarray(values, np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+class Sketch:
+    """Token i stands for row i of every table."""
+
+    def __init__(self):
+        self._graph = Graph("bf16")
+        self._arrays = {}
+
+    def tensor(self, array, matrix_format=None):
+        tensor = Tensor(str(len(self._arrays)), array.shape, matrix_format)
+        self._arrays[tensor] = np.ascontiguousarray(array, np.float32)
+        return tensor
+
+    def op(self, code, width, *inputs, **details):
+        self._graph.values.append(Value(code, width, inputs, **details))
+        return self._graph.values[-1]
+
+    def table(self, rows, matrix_format=Format.BF16):
+        weight = self.tensor(rows, matrix_format)
+        return self.op(Code.EMBED, rows.shape[1], weight=weight, size=len(rows))
+
+    def linear(self, x, matrix, matrix_format, bias=None):
+        weight, bias = (
+            self.tensor(matrix, matrix_format),
+            bias if bias is None else self.tensor(bias),
+        )
+        return self.op(Code.LINEAR, len(matrix), x, weight=weight, bias=bias)
+
+    def show(self, value):
+        """Only a product can be the output, and this one changes nothing."""
+        self.linear(value, np.eye(value.width), Format.BF16)
+
+    def arguments(self, isa, threads, page_count):
+        """Those of `create_program`, by name."""
+        program = lay_out(self._graph)
+        weights = np.zeros(program.weight_bytes, np.uint8)
+        for tensor, offset in program.offsets.items():
+            array, place = self._arrays[tensor], weights[offset : offset + tensor.packed_bytes]
+            if tensor.format is None:
+                place[: array.nbytes] = array.view(np.uint8)
+            else:
+                _core.pack(isa, threads, tensor.format, array, 0, place, *array.shape)
+        page_bytes = program.page_bytes or 64
+        return {
+            "isa": isa,
+            "threads": threads,
+            "ops": program.ops,
+            "widths": program.widths,
+            "weights": weights,
+            "pages": np.full(page_count * page_bytes, 0xFF, np.uint8),  # NaN until written
+            "page_bytes": page_bytes,
+            "max_rows": MAX_ROWS,
+        }
+
+    def run(self, isa, chunks, *, threads=2, position=0):
+        """One sequence of tokens 0, 1, 2..., in steps of the given sizes."""
+        page_count = pages_for(position + sum(chunks))
+        arguments = self.arguments(isa, threads, page_count)
+        program = _core.create_program(*arguments.values())
+        pages = np.arange(page_count, dtype=np.int32)[::-1].copy()
+        output = np.zeros((sum(chunks), arguments["widths"][0]), np.float32)
+        start = 0
+        for rows in chunks:
+            stop = start + rows
+            tokens = np.arange(start, stop, dtype=np.int32)
+            span = np.array([rows, position + start, rows], np.int32)
+            _core.run(
+                program, tokens, span, pages[: pages_for(position + stop)], output[start:stop]
+            )
+            start = stop
+        return output

@@ -1,0 +1,73 @@
+"""Sends the core's calls to driver/driver.c, which may be built for another processor."""
+
+import struct
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from furca import _core
+
+
+@contextmanager
+def core_replaced_by(command):
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as driver:
+        remote = _RemoteCore(driver)
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("pack", "create_program", "run", "draw", "log_normalizer"):
+                patch.setattr(_core, name, getattr(remote, name))
+            yield remote
+    assert driver.returncode == 0
+
+
+class _RemoteCore:
+    """The driver keeps nothing between calls, and its command line names the instruction set."""
+
+    def __init__(self, driver):
+        self._driver = driver
+        self.called = set()
+
+    def pack(self, isa, threads, matrix_format, floats, first_channel, matrix, *shape):
+        self._call("pack", threads, matrix_format, floats, first_channel, matrix, *shape)
+        self._answer_into(matrix)
+
+    def create_program(self, isa, *arguments):
+        return arguments
+
+    def run(self, program, tokens, spans, pages, output):
+        self._call("run", *program, tokens, spans, pages, output)
+        self._answer_into(program[4])
+        self._answer_into(output)
+
+    def draw(self, isa, logits, temperature, top_k, top_p, min_p, surprise, random):
+        limits = map(float, (top_p, min_p, surprise))
+        self._call("draw", logits, float(temperature), top_k, *limits, random)
+        token, surprise = struct.unpack("qd", self._answer())
+        return None if token < 0 else (token, surprise)
+
+    def log_normalizer(self, isa, logits):
+        self._call("log_normalizer", logits)
+        return struct.unpack("d", self._answer())[0]
+
+    def _call(self, name, *arguments):
+        self.called.add(name)
+        parts = [name.encode() + b"\0", *map(_encoded, arguments)]
+        self._driver.stdin.write(_encoded(len(parts)))
+        self._driver.stdin.writelines(_encoded(len(part)) + part for part in parts)
+        self._driver.stdin.flush()
+
+    def _answer(self):
+        length = self._driver.stdout.read(8)
+        assert length, f"The driver ended with status {self._driver.wait()}."
+        return self._driver.stdout.read(*struct.unpack("Q", length))
+
+    def _answer_into(self, memory):
+        np.frombuffer(memory, np.uint8)[:] = np.frombuffer(self._answer(), np.uint8)
+
+
+def _encoded(value):
+    if isinstance(value, int | float):
+        return struct.pack("d" if isinstance(value, float) else "Q", value)
+    return memoryview(value).tobytes()

@@ -1,0 +1,205 @@
+"""The core refuses what could leave its memory. The sanitizers watch over what it accepts."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from furca import _core
+from furca.backends.native.graph import Code, Format
+from tests.kernels.programs import MAX_ROWS, Sketch
+
+BEST = _core.instruction_sets()[0]
+INDEX_FIELDS = ["code", "input", "output", "wanted_rows_only", "format", "weight", "bias", "size"]
+
+
+def every_operation(isa=BEST):
+    noise, s = np.random.default_rng(0).standard_normal, Sketch()
+    x = s.table(noise((40, 64)), Format.Q8)
+    angles = s.op(Code.ANGLES, 32, weight=s.tensor(noise(16)), scalar=1)
+    x = s.op(Code.RMS_NORM, 64, x, weight=s.tensor(noise(32)), size=32, scalar=1e-5)
+    q, k = s.linear(x, noise((64, 64)), Format.Q4), s.linear(x, noise((32, 64)), Format.BF16)
+    q = s.op(Code.ROTATE, 64, q, angles)
+    mixed = s.op(Code.ATTENTION, 64, q, k, k, size=32, scalar=0.1)
+    x = s.op(Code.ADD, 64, x, s.op(Code.SILU_MULTIPLY, 64, mixed, q))
+    s.linear(x, noise((40, 64)), Format.Q8, bias=noise(40))
+    return s.arguments(isa, 2, page_count=3)
+
+
+def create(arguments):
+    return _core.create_program(*arguments.values())
+
+
+def run(program, tokens=(1, 2, 39), spans=((2, 31, 1), (1, 0, 1)), pages=(0, 2, 1), floats=80):
+    output = np.zeros(floats, np.float32)
+    _core.run(program, *(np.array(x, np.int32) for x in (tokens, spans, pages)), output)
+    return output
+
+
+def test_the_sample_program_uses_every_operation_and_runs():
+    arguments = every_operation()
+    assert set(arguments["ops"]["code"]) == set(Code)
+    arguments["pages"][:] = 0
+    assert np.isfinite(run(create(arguments))).all()
+
+
+@pytest.mark.parametrize(
+    ("code", "field", "value"),
+    [
+        (Code.ADD, "code", len(Code)),
+        (Code.ADD, "code", -1),
+        (Code.ADD, "output", 0),
+        (Code.ADD, "output", 99),
+        (Code.ADD, "input", 0),
+        (Code.ADD, "input", 99),
+        (Code.EMBED, "size", 1 << 20),
+        (Code.EMBED, "format", len(Format)),
+        (Code.EMBED, "wanted_rows_only", 1),
+        (Code.ANGLES, "weight", -64),
+        (Code.RMS_NORM, "size", 0),
+        (Code.RMS_NORM, "size", 48),
+        (Code.LINEAR, "weight", 4),
+        (Code.LINEAR, "weight", 2**63 - 64),
+        (Code.LINEAR, "bias", 1 << 30),
+        (Code.ATTENTION, "size", 64),
+        (Code.ATTENTION, "page_offset", 64),
+        (Code.ATTENTION, "wanted_rows_only", 1),
+        (Code.SELECT, "wanted_rows_only", 0),
+    ],
+)
+def test_a_malformed_operation_is_refused(code, field, value):
+    arguments = every_operation()
+    ops = arguments["ops"]
+    ops[field][ops["code"] == code] = value
+    with pytest.raises(ValueError):
+        create(arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("isa", lambda _: "mmx"),
+        ("widths", lambda widths: widths[:0]),
+        ("widths", lambda widths: widths[:-1]),
+        ("widths", lambda widths: widths + 1),
+        ("widths", lambda widths: -widths),
+        ("weights", lambda weights: weights[:-64]),
+        ("pages", lambda pages: pages[1:]),
+        ("page_bytes", lambda size: size - 64),
+        ("page_bytes", lambda size: size + 2),
+        ("max_rows", lambda _: 0),
+        ("max_rows", lambda _: -1),
+        ("max_rows", lambda _: 1 << 40),
+    ],
+)
+def test_a_program_that_does_not_fit_its_memory_is_refused(name, spoil):
+    arguments = every_operation()
+    with pytest.raises(ValueError):
+        create(arguments | {name: spoil(arguments[name])})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tokens": (1, 2, 40)},
+        {"tokens": (1, -1, 3)},
+        {"tokens": (1, 2)},
+        {"pages": (0, 3, 1)},
+        {"pages": (0, -1, 1)},
+        {"pages": (0, 1)},
+        {"floats": 79},
+        {"spans": ()},
+        {"spans": ((3, 31, 2), (0, 1, 0))},
+        {"spans": ((2, 31, 0), (1, 0, 2))},
+        {"spans": ((2, 31, 3), (1, 0, -1))},
+        {"spans": ((2, -1, 1), (1, 32, 1))},
+        {"spans": ((2, 2**31 - 2, 1), (1, 0, 1))},
+        {"tokens": [0] * (MAX_ROWS + 1), "spans": ((MAX_ROWS + 1, 0, 2),), "pages": [0] * 5},
+    ],
+    ids=lambda change: str(change)[:50],
+)
+def test_a_malformed_step_is_refused_before_it_writes(change):
+    arguments = every_operation()
+    with pytest.raises(ValueError):
+        run(create(arguments), **change)
+    assert (arguments["pages"] == 0xFF).all()
+
+
+def test_an_empty_step_does_nothing_and_only_a_program_runs():
+    run(create(every_operation()), (), (), (), 0)
+    with pytest.raises(ValueError, match="not a program"):
+        run(object())
+
+
+@pytest.mark.parametrize("isa", _core.instruction_sets())
+def test_random_changes_to_a_program_are_refused_or_harmless(isa):
+    """An accepted one reads other bytes as its weights, NaN and infinity among them."""
+    random, sound = np.random.default_rng(1), every_operation(isa)
+    values = [*range(-1, 10), 32, 40, 64, 96, 128, 4096, 1 << 24, 1 << 40, -(2**63), 2**63 - 1]
+    outcomes = []
+    for _ in range(1500):
+        ops, widths = sound["ops"].copy(), sound["widths"].copy()
+        for _ in range(random.integers(1, 3)):
+            column = [widths, *(ops[f] for f in [*INDEX_FIELDS, "page_offset"])][
+                random.integers(10)
+            ]
+            column.flat[random.integers(column.size)] = random.choice(values)
+        ops["scalar"][random.integers(len(ops))] = random.choice([0, -1, 1e38, np.inf, np.nan])
+        outcomes.append("refused")
+        with contextlib.suppress(ValueError):
+            run(create(sound | {"ops": ops, "widths": widths, "threads": 1}))
+            outcomes[-1] = "ran"
+    assert min(outcomes.count("ran"), outcomes.count("refused")) > 200
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"format": 3},
+        {"floats": np.zeros(41 * 32, np.float32)},
+        {"floats": np.zeros(33, np.float32)},
+        {"floats": np.zeros(129, np.uint8)[1:]},
+        {"first_channel": 8},
+        {"first_channel": -32},
+        {"first_channel": 2**63 - 32},
+        {"matrix": bytearray(64)},
+        {"channels": 0},
+        {"inputs": 0},
+        {"inputs": 16},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_rows_that_are_not_the_matrix_s_are_refused(change):
+    arguments = {
+        "format": Format.Q8,
+        "floats": np.zeros((8, 32), np.float32),
+        "first_channel": 32,
+        "matrix": bytearray(_core.packed_bytes(Format.Q8, 40, 32)),
+        "channels": 40,
+        "inputs": 32,
+    }
+    _core.pack(BEST, 1, *arguments.values())
+    with pytest.raises(ValueError):
+        _core.pack(BEST, 1, *(arguments | change).values())
+
+
+@pytest.mark.parametrize("logits", [b"", np.zeros(9, np.uint8)[1:]], ids=["empty", "misaligned"])
+def test_what_is_no_row_of_logits_is_refused(logits):
+    with pytest.raises(ValueError):
+        _core.draw(BEST, logits, 1, 0, 1, 0, np.inf, 0)
+    with pytest.raises(ValueError):
+        _core.log_normalizer(BEST, logits)
+
+
+def test_any_logits_and_settings_give_one_answer_on_every_instruction_set():
+    random = np.random.default_rng(2)
+    odd = [0, -0.0, 1, -1, 0.5, 90, 1e-45, 3e38, -3e38, np.inf, -np.inf, np.nan]
+    for _ in range(2000):
+        logits = random.normal(0, 30, random.integers(1, 70)).astype(np.float32)
+        logits[random.integers(len(logits), size=3)] = random.choice(odd, 3)
+        temperature, top_p, min_p, surprise = random.choice(odd, 4)
+        top_k, bits = int(random.integers(-1, 9)), int(random.choice([0, 2**62, -1]))
+        request = (logits, temperature, top_k, top_p, min_p, surprise, bits)
+        (drawn,) = {_core.draw(isa, *request) for isa in _core.instruction_sets()}
+        assert (drawn is None) == (not np.isfinite(np.fmax.reduce(logits)))
+        assert drawn is None or (np.isfinite(logits[drawn[0]]) and drawn[1] >= 0)
