@@ -9,11 +9,11 @@ import sys
 
 import furca
 
-QUESTION = "In one sentence, what colour is a clear sky?"
-BANNED = re.compile("blue", re.IGNORECASE)
+QUESTION = "Describe the sea in one sentence."
+BANNED = re.compile("water|ocean", re.IGNORECASE)
 
 with furca.load(*sys.argv[1:2]) as model:
-    generation = model.start(QUESTION, max_tokens=40, temperature=0)
+    generation = model.start(QUESTION, max_tokens=48, temperature=0)
     while not generation.finish_reason:
         with generation.snapshot() as before:
             refused = {}

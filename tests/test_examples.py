@@ -35,9 +35,9 @@ def test_best_of_n_reads_its_prompt_once_and_keeps_the_likeliest(smol_135m):
 
 def test_backtracking_undoes_the_banned_word(smol_135m):
     undone, answer = example("backtrack.py", smol_135m).split("Answer: ")
-    assert "blue" in undone
+    assert "water" in undone
     assert answer.strip()
-    assert "blue" not in answer.lower()
+    assert not re.search("water|ocean", answer.lower())
 
 
 @pytest.mark.parametrize("page", ["snapshots.md", "cache.md"])

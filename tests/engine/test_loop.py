@@ -26,6 +26,7 @@ from tests.engine.probes import (
     wait_for_requests,
     wait_until,
 )
+from tests.store.processes import run_python
 
 
 def endless():
@@ -253,3 +254,17 @@ def test_a_forked_process_is_told_to_load_the_model_again():
             finally:
                 os._exit(1)
         assert os.waitpid(child, 0)[1] == 0
+
+
+def test_an_idle_model_uses_no_processor_time(tiny_folder):
+    code = """
+    import time, furca
+    model = furca.load(sys.argv[1], threads=4, memory="8MB")
+    generation = model.start("Hi")
+    generation.step()
+    time.sleep(0.2)
+    before = time.process_time()
+    time.sleep(0.5)
+    print(time.process_time() - before)
+    """
+    assert float(run_python(code, tiny_folder)) < 0.05

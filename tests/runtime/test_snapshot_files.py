@@ -214,6 +214,7 @@ def sample_generation(model):
 
 @with_and_without_state
 def test_files_of_format_1_open_whole_and_continue(tiny_model, state):
+    """The samples were saved from `sample_generation` under numerics version 1."""
     with warnings.catch_warnings(action="error"):
         resumed = tiny_model.load_generation(SAMPLES / f"v1{'-state' if state else ''}.furca")
     has_state = resumed.usage.state_tokens > 0
