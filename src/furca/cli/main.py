@@ -84,6 +84,56 @@ def run(
 
 
 @app.command()
+def serve(
+    model: Annotated[
+        list[str] | None, typer.Option("--model", "-m", help=f"{_MODEL_HELP} Repeatable.")
+    ] = None,
+    alias: Annotated[
+        list[str] | None, typer.Option(help="Another name, as ALIAS=MODEL. Repeatable.")
+    ] = None,
+    host: Annotated[str | None, typer.Option(help="By default, 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="By default, 8080. 0 takes any.")] = None,
+    api_key: Annotated[
+        list[str] | None, typer.Option(help="A key that clients must send. Repeatable.")
+    ] = None,
+    allow_no_key: Annotated[
+        bool, typer.Option("--allow-no-key", help="Serve the network without a key.")
+    ] = False,
+    quant: Quant = None,
+    threads: Threads = None,
+    context: Annotated[int | None, typer.Option(help="Tokens of prompt and reply.")] = None,
+    memory: Annotated[
+        str | None, typer.Option(help="For each model's state and cache, such as 2GB.")
+    ] = None,
+    no_disk_cache: Annotated[
+        bool, typer.Option("--no-disk-cache", help="Keep no prompts across restarts.")
+    ] = False,
+    parallel: Annotated[int | None, typer.Option(help="Requests run at once (32).")] = None,
+    queue: Annotated[int | None, typer.Option(help="Requests that may wait (256).")] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+) -> None:
+    """Serve models to OpenAI, Anthropic and Ollama clients."""
+    from furca.cli import serve as command
+
+    flags = {
+        "models": model or None,
+        "aliases": alias or None,
+        "host": host,
+        "port": port,
+        "api_keys": api_key or None,
+        "allow_no_key": allow_no_key or None,
+        "quant": quant,
+        "threads": threads,
+        "context": context,
+        "memory": memory,
+        "disk_cache": False if no_disk_cache else None,
+        "parallel": parallel,
+        "queue": queue,
+    }
+    command.serve(flags, config)
+
+
+@app.command()
 def bench(
     model: ModelOption = None,
     quant: Quant = None,

@@ -1,0 +1,43 @@
+"""`furca serve`."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from furca.cli.console import note
+from furca.cli.progress import ProgressBar
+from furca.server import process
+from furca.server.config import Config, gather
+from furca.server.offers import offer
+from furca.server.settings import is_loopback
+
+
+def serve(flags: Mapping[str, object], path: Path | None) -> None:
+    config = gather(flags, os.environ, path)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("furca.server").setLevel(logging.INFO)
+    with process.bind(config.settings) as listener:
+        with ProgressBar() as bar:
+            offers = [offer(model, bar.show_bytes) for model in config.models]
+        note(f"Loading {config.models[0].model}...")
+        process.run(listener, offers, config.settings, lambda url: _welcome(url, config))
+
+
+def _welcome(url: str, config: Config) -> None:
+    settings = config.settings
+    key = "<your key>" if settings.api_keys else "none"
+    lines = [f"Furca is listening on {url}", ""]
+    for model in config.models:
+        also = f" (also {', '.join(model.aliases)})" if model.aliases else ""
+        lines.append(f"  Model      {model.model}{also}")
+    lines += [
+        f"  OpenAI     OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}",
+        f"  Anthropic  ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key}",
+        f"  Ollama     OLLAMA_HOST={url}" + (f" OLLAMA_API_KEY={key}" if settings.api_keys else ""),
+        "",
+    ]
+    if not is_loopback(settings.host):
+        who = "anyone with a key" if settings.api_keys else "anyone at all"
+        lines.append(f"It is open to the network at {settings.host}: {who} can use it.")
+    note("\n".join([*lines, "Press Ctrl-C to stop."]))

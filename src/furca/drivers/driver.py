@@ -1,0 +1,69 @@
+"""`ChatDriver`, and the abilities that only some drivers have."""
+
+from abc import ABC, abstractmethod
+from typing import Protocol, runtime_checkable
+
+from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Delta, Sink, Stop, Verdict
+
+
+class Call(Protocol):
+    """A request that has been checked and has cost nothing yet. It runs once, or is dropped."""
+
+    def run(self, sink: Sink) -> ChatResponse:
+        """Returns or raises only when the work has stopped."""
+
+    def cancel(self) -> None:
+        """As if the sink had answered `Stop`. Any thread may call it, and it does not wait."""
+
+
+class ChatDriver(ABC):
+    """Any number of threads may use a driver at once. It needs only `id` and `complete`."""
+
+    id: str
+
+    @abstractmethod
+    def complete(self, request: ChatRequest) -> ChatResponse: ...
+
+    def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
+        """Tell `sink` the reply as it is made, and return what `complete` would.
+
+        By default the reply arrives whole, so `Stop` only ends the telling.
+        """
+        response = self.complete(request)
+        for delta in response.deltas():
+            if sink(delta) is Stop:
+                break
+        return response
+
+    def prepare(self, request: ChatRequest) -> Call:
+        """Raise whatever can be known to be wrong with a request, before any work is done."""
+        return _Unchecked(self, request)
+
+
+@runtime_checkable
+class Counting(Protocol):
+    def count_tokens(self, request: ChatRequest) -> int:
+        """The input tokens of a request, even if they do not fit. Waits for no generation."""
+
+
+@runtime_checkable
+class Completing(Protocol):
+    def prepare_completion(self, request: CompletionRequest) -> Call:
+        """Like `ChatDriver.prepare`, for text that is continued with no template."""
+
+
+class _Unchecked:
+    def __init__(self, driver: ChatDriver, request: ChatRequest) -> None:
+        self._driver = driver
+        self._request = request
+        self._cancelled = False
+
+    def run(self, sink: Sink) -> ChatResponse:
+        def until_cancelled(delta: Delta) -> Verdict | None:
+            verdict = sink(delta)
+            return Stop if self._cancelled else verdict
+
+        return self._driver.complete_streaming(self._request, until_cancelled)
+
+    def cancel(self) -> None:
+        self._cancelled = True

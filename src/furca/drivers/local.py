@@ -1,0 +1,65 @@
+"""The driver of a model that is loaded in this process."""
+
+from typing import Any
+
+from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Request, Sink
+from furca.core.checks import whole_number
+from furca.core.errors import InvalidInputError
+from furca.drivers.driver import Call, ChatDriver
+from furca.drivers.local_call import LocalCall
+from furca.runtime.model import Model
+
+
+class LocalDriver(ChatDriver):
+    """Its requests are batched with the model's other work. It never closes the model."""
+
+    id = "local"
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def complete(self, request: ChatRequest) -> ChatResponse:
+        return self.complete_streaming(request, lambda _: None)
+
+    def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
+        return self.prepare(request).run(sink)
+
+    def prepare(self, request: ChatRequest) -> Call:
+        options = _common_options(request) | _chat_options(request)
+        return LocalCall(self._model, request, [self._model.start(request.messages, **options)])
+
+    def prepare_completion(self, request: CompletionRequest) -> Call:
+        if not request.prompts:
+            raise InvalidInputError("There is no prompt. Give at least one.")
+        options = _common_options(request)
+        if request.echo and request.max_tokens == 0:
+            options["max_tokens"] = None  # It is opened to be checked and counted, and never runs.
+        opened = [self._model.start(prompt, **options) for prompt in request.prompts]
+        return LocalCall(self._model, request, opened)
+
+    def count_tokens(self, request: ChatRequest) -> int:
+        return self._model.count_tokens(request.messages, **_chat_options(request))
+
+
+def _common_options(request: Request) -> dict[str, Any]:
+    whole_number("n", request.n, 1)
+    constraint = request.constraint
+    return {
+        "max_tokens": request.max_tokens,
+        "stop": request.stop,
+        "ignore_eos": request.ignore_eos,
+        "cache_scope": request.cache_scope,
+        **({constraint.kind: constraint.value} if constraint else {}),
+        **request.sampling,
+    }
+
+
+def _chat_options(request: ChatRequest) -> dict[str, Any]:
+    return {
+        "tools": request.tools,
+        "tool_choice": request.tool_choice,
+        "parallel_tool_calls": request.parallel_tool_calls,
+        "reasoning": request.effort,
+        "reasoning_budget": request.reasoning_budget,
+        "continue_last": request.continue_last,
+    }

@@ -1,0 +1,171 @@
+"""Models that load when they are needed, and unload when idle or when memory is short."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from furca.backends.seam import Facts
+from furca.core.errors import EngineError, MemoryLimitError
+from furca.runtime.model import Model
+from furca.store.machine import available_memory, total_memory
+
+_SWEEP_SECONDS = 1.0
+# Below the share at which an engine starts to drop its cache, which is the cheaper thing to lose.
+_SHORT_SHARE = 0.03
+
+
+def _memory_is_short() -> bool:
+    return available_memory() < total_memory() * _SHORT_SHARE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """A loaded model at one moment."""
+
+    facts: Facts
+    reasons: bool
+    used_bytes: int
+    capacity_bytes: int
+    seconds_left: float
+    """How long it stays if nobody uses it again."""
+    failure: EngineError | None
+
+
+@dataclass(eq=False)
+class _Entry:
+    load: Callable[[], Model]
+    idle_seconds: float
+    model: Model | None = None
+    reasons: bool = False
+    users: int = 0
+    used_at: float = 0.0
+    changing: threading.Lock = field(default_factory=threading.Lock)
+    """Held to load or unload, so that there are never two copies of a model."""
+
+
+class ModelPool:
+    """Any thread may use it. Only `use` and `close` ever wait for a model."""
+
+    def __init__(
+        self,
+        idle_seconds: float = math.inf,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        memory_is_short: Callable[[], bool] = _memory_is_short,
+    ) -> None:
+        self._idle_seconds = idle_seconds
+        self._clock = clock
+        self._memory_is_short = memory_is_short
+        self._entries: dict[str, _Entry] = {}
+        self._lock = threading.Lock()
+        self._loading = threading.Lock()  # Each load plans with the memory that the last one left.
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_sweeping, name="furca-pool", daemon=True).start()
+
+    def add(self, name: str, load: Callable[[], Model]) -> None:
+        with self._lock:
+            self._entries[name] = _Entry(load, self._idle_seconds)
+
+    @contextmanager
+    def use(self, name: str, idle_seconds: float | None = None) -> Iterator[Model]:
+        """The model stays loaded inside the block, and for `idle_seconds` after its last use."""
+        entry = self._entries[name]
+        with self._lock:
+            entry.users += 1
+        try:
+            yield self._loaded(entry)
+        finally:
+            with self._lock:
+                entry.users -= 1
+                entry.used_at = self._clock()
+                entry.idle_seconds = self._idle_seconds if idle_seconds is None else idle_seconds
+            if idle_seconds == 0:
+                self._unload(entry)
+
+    def status(self, name: str) -> Status | None:
+        """None if the model is not loaded. This waits for no step, and is no use of the model."""
+        entry = self._entries[name]
+        with self._lock:  # A model is closed only after it has been taken out under this lock.
+            if (model := entry.model) is None:
+                return None
+            backend = model._host.backend
+            return Status(
+                facts=model._host.facts,
+                reasons=entry.reasons,
+                used_bytes=backend.used_bytes,
+                capacity_bytes=backend.capacity_bytes,
+                seconds_left=self._seconds_left(entry),
+                failure=_failure_of(model),
+            )
+
+    def unload(self, name: str) -> None:
+        """Unload a model, unless it is in use."""
+        self._unload(self._entries[name])
+
+    def sweep(self) -> None:
+        """Unload every model whose time is up, and one more if memory is short."""
+        for entry in list(self._entries.values()):
+            if entry.model and not entry.users and not self._seconds_left(entry):
+                self._unload(entry)
+        # A lone model would only be loaded again by the next request.
+        loaded = sum(entry.model is not None for entry in list(self._entries.values()))
+        if loaded > 1 and self._memory_is_short():
+            self._unload_least_recent()
+
+    def close(self) -> None:
+        """Close every model, which writes out its disk cache. Work in progress fails."""
+        self._closed.set()
+        for entry in list(self._entries.values()):
+            with entry.changing:
+                with self._lock:
+                    model, entry.model = entry.model, None
+                if model:
+                    model.close()
+
+    def _seconds_left(self, entry: _Entry) -> float:
+        idle_for = 0 if entry.users else self._clock() - entry.used_at
+        return max(entry.idle_seconds - idle_for, 0)
+
+    def _loaded(self, entry: _Entry) -> Model:
+        with entry.changing:
+            while entry.model is None:
+                if self._closed.is_set():
+                    raise EngineError("The model is closed. Load it again.")
+                with self._loading:
+                    try:
+                        model = entry.load()
+                        entry.reasons, entry.model = model.reasons, model
+                    except MemoryLimitError:
+                        if not self._unload_least_recent():
+                            raise
+            return entry.model
+
+    def _unload_least_recent(self) -> bool:
+        return any(map(self._unload, sorted(self._entries.values(), key=lambda e: e.used_at)))
+
+    def _unload(self, entry: _Entry) -> bool:
+        with self._lock:
+            # Whoever holds `changing` is a user or is unloading it already.
+            if entry.users or entry.model is None or not entry.changing.acquire(blocking=False):
+                return False
+            model, entry.model = entry.model, None
+        try:
+            model.close()
+        finally:
+            entry.changing.release()
+        return True
+
+    def _keep_sweeping(self) -> None:
+        while not self._closed.wait(_SWEEP_SECONDS):
+            self.sweep()
+
+
+def _failure_of(model: Model) -> EngineError | None:
+    try:
+        model.check()
+    except EngineError as error:
+        return error
+    return None

@@ -1,0 +1,141 @@
+"""The routes. Nothing here waits for a model: whatever might is given a thread."""
+
+import asyncio
+import dataclasses
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from furca.core.errors import FurcaError
+from furca.server import openapi
+from furca.server.access import Access
+from furca.server.bodies import BodyTooLargeError, decode, read_body
+from furca.server.exchange import Exchange
+from furca.server.gate import Gate, refusal, respond
+from furca.server.history import History
+from furca.server.line import Line
+from furca.server.metrics import Metrics
+from furca.server.models import Models
+from furca.server.settings import Settings
+from furca.wire import catalog, protocol
+from furca.wire.protocol import Fault, ModelCard, Reply
+from furca.wire.routes import COUNT_TOKENS, ROUTES
+
+
+class App:
+    """The ASGI application is `asgi`."""
+
+    def __init__(self, models: Models, settings: Settings) -> None:
+        self._models = models
+        self._settings = settings
+        self._metrics = Metrics(models)
+        self._histories: defaultdict[str, History] = defaultdict(History)
+        self._lines: set[Line] = set()
+        generating = {**ROUTES, "/v1/messages/count_tokens": COUNT_TOKENS}
+        lookups: dict[str, Callable[[Request], Reply]] = {
+            "/v1/models": lambda _: catalog.models(models.cards()),
+            "/v1/models/{name:path}": lambda r: catalog.model(self._card(r.path_params["name"])),
+            "/api/tags": lambda _: catalog.tags(models.cards()),
+            "/api/ps": lambda _: catalog.ps([served.card() for served in models]),
+            "/api/version": lambda _: catalog.version(),
+            "/health": lambda _: self._health(),
+            "/metrics": lambda _: self._metrics.reply(),
+            "/openapi.json": lambda _: Reply.json(openapi.describe(self.routes)),
+        }
+        self.routes = [
+            *(_post(path, partial(self._exchange, route)) for path, route in generating.items()),
+            _post("/api/show", self._show),
+            *(Route(path, partial(_look_up, answer)) for path, answer in lookups.items()),
+        ]
+        self._router = Router(self.routes, redirect_slashes=False)
+        self.asgi: ASGIApp = Gate(self._route, Access(settings), self._metrics)
+
+    def interrupt(self) -> None:
+        """End every request in progress, each with an error in its own protocol."""
+        for line in self._lines:
+            line.interrupt()
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = self  # which makes the router raise its errors, not answer them
+        scope["path"] = scope["path"].rstrip("/") or "/"
+        try:
+            await self._router(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        except HTTPException as error:
+            asked = f"{scope['method']} {scope['path'][:100]}"
+            fault = Fault(error.status_code, f"There is no route {asked}. See /openapi.json.")
+            await refusal(scope, fault, dict(error.headers or {}))(scope, receive, send)
+        except BodyTooLargeError as error:
+            await refusal(scope, Fault(413, str(error)))(scope, receive, send)
+        except FurcaError as error:
+            await refusal(scope, Fault.of(error))(scope, receive, send)
+
+    async def _exchange(self, route: protocol.Route, request: Request) -> ASGIApp:
+        body = await read_body(request)
+
+        async def converse(scope: Scope, receive: Receive, send: Send) -> None:
+            line = scope["line"] = Line(self._settings.heartbeat_seconds)
+            history = self._histories[scope["caller"]]
+            exchange = Exchange(
+                route, self._models, scope["caller"], history, line, scope["record"]
+            )
+            self._lines.add(line)
+            try:
+                await asyncio.gather(
+                    _on_a_thread(lambda: exchange.answer(body), then=line.release),
+                    line.deliver(receive, send),
+                )
+            finally:
+                self._lines.discard(line)
+
+        return converse
+
+    async def _show(self, request: Request) -> ASGIApp:
+        name = catalog.shown_name(await asyncio.to_thread(decode, await read_body(request)))
+        return respond(catalog.show(self._card(name)))
+
+    def _card(self, name: str) -> ModelCard:
+        served = self._models.find(name)
+        return dataclasses.replace(served.card(), name=served.called(name))
+
+    def _health(self) -> Reply:
+        # Anyone may ask, so the reply names nothing.
+        if any(status.failure for served in self._models if (status := served.status())):
+            message = "A model's engine has failed. Restart the server."
+            return Reply.json({"status": "error", "error": message}, 503)
+        return Reply.json({"status": "ok"})
+
+
+def _post(path: str, endpoint: Callable[[Request], object]) -> Route:
+    return Route(path, endpoint, methods=["POST"])
+
+
+async def _look_up(answer: Callable[[Request], Reply], request: Request) -> Response:
+    return respond(answer(request))
+
+
+async def _on_a_thread(work: Callable[[], None], then: Callable[[], None]) -> None:
+    """A new one, since in a pool the requests that wait would hold up those that need not."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+        finally:
+            then()
+
+    threading.Thread(target=run, name="furca-request", daemon=True).start()
+    await asyncio.wrap_future(done)

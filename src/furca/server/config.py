@@ -1,0 +1,152 @@
+"""Gathers what to serve and how: flags first, then the environment, then a TOML file."""
+
+import dataclasses
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from furca.backends.native.graph import QUANTS
+from furca.core.checks import known_names, whole_number
+from furca.core.errors import InvalidInputError
+from furca.core.units import parse_bytes
+from furca.runtime.loading import DEFAULT_QUANT
+from furca.server.settings import Settings
+from furca.store.atomic import storage_errors
+from furca.store.models import DEFAULT_MODEL
+from furca.store.text_files import decode_text
+from furca.turns.dialects import get_dialect
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    model: str
+    aliases: tuple[str, ...] = ()
+    quant: str = DEFAULT_QUANT
+    threads: int | None = None
+    context: int | None = None
+    memory: int | str | None = None
+    disk_cache: bool | int | str = True
+    dialect: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.model, str) and self.model):
+            raise InvalidInputError("model must be a Hugging Face name or a folder.")
+        aliases: object = self.aliases
+        if not (isinstance(aliases, list | tuple) and all(type(a) is str and a for a in aliases)):
+            raise InvalidInputError("aliases must be a list of names.")
+        object.__setattr__(self, "aliases", tuple(aliases))
+        known_names("quant", [str(self.quant)], QUANTS)
+        if self.dialect is not None:
+            get_dialect(self.dialect)
+        for name, least in (("threads", 1), ("context", 2)):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), least)
+        if self.memory is not None:
+            parse_bytes(self.memory, "memory")
+        if not isinstance(self.disk_cache, bool):
+            parse_bytes(self.disk_cache, "disk_cache")
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    models: tuple[ModelConfig, ...]
+
+
+_SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
+_MODEL_KEYS = tuple(field.name for field in dataclasses.fields(ModelConfig))
+_LOADING = tuple(key for key in _MODEL_KEYS if key not in ("model", "aliases"))
+_LISTS = ("models", "api_keys", "allowed_hosts", "allowed_origins")
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_VARIABLES = {key: f"FURCA_{key.upper()}" for key in (*_SETTINGS, *_LOADING)} | {
+    "models": "FURCA_MODEL",
+    "api_keys": "FURCA_API_KEY",
+}
+
+
+def gather(flags: Mapping[str, Any], environment: Mapping[str, str], path: Path | None) -> Config:
+    """`flags` has the file's keys, with None if not given; `models` and `aliases` are lists of
+    names and of `ALIAS=MODEL`."""
+    if path is None and environment.get("FURCA_CONFIG"):
+        path = Path(environment["FURCA_CONFIG"])
+    file = {} if path is None else _read_file(path)
+    given = _read_environment(environment) | {k: v for k, v in flags.items() if v is not None}
+    listed = file.get("models") or [{"model": DEFAULT_MODEL}]
+    if "models" in given:
+        described = {table["model"]: table for table in listed}
+        listed = [described.get(name, {"model": name}) for name in given["models"]]
+    models = [
+        ModelConfig(**_only(file, _LOADING) | table | _only(given, _LOADING)) for table in listed
+    ]
+    for alias in given.get("aliases", ()):
+        models = _with_alias(models, alias)
+    return Config(Settings(**_only(file | given, _SETTINGS)), tuple(models))
+
+
+def _only(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in keys}
+
+
+def _with_alias(models: list[ModelConfig], text: str) -> list[ModelConfig]:
+    alias, _, name = text.partition("=")
+    if not name and len(models) > 1:
+        raise InvalidInputError(f"Say which model has the alias: --alias {alias}=MODEL.")
+    name = name or models[0].model
+    known_names("served model", [name], [each.model for each in models])
+    return [
+        dataclasses.replace(each, aliases=(*each.aliases, alias)) if each.model == name else each
+        for each in models
+    ]
+
+
+def _read_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    texts = {key: environment.get(variable, "").strip() for key, variable in _VARIABLES.items()}
+    return {key: _value_of(key, text) for key, text in texts.items() if text}
+
+
+def _value_of(key: str, text: str) -> object:
+    if key in _LISTS:
+        return [word.strip() for word in text.split(",")]
+    if key in ("allow_no_key", "disk_cache"):
+        return (_WORDS | {"1": True, "0": False}).get(text.lower(), text)
+    if key in ("host", "quant", "memory", "dialect"):
+        return text
+    try:
+        return float(text) if key.endswith("_seconds") else int(text)
+    except ValueError:
+        raise InvalidInputError(f"{_VARIABLES[key]} must be a number, not {text!r}.") from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    with storage_errors("read", path):
+        text = decode_text(path.read_bytes(), str(path))
+    try:
+        values = tomllib.loads(text)
+        _check_file(values)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"In {path}: {error}") from None
+    for table in values.get("models", ()):
+        if table["model"].startswith("."):
+            table["model"] = str((path.parent / table["model"]).resolve())
+    return values
+
+
+def _check_file(values: dict[str, Any]) -> None:
+    version = values.get("version", VERSION)
+    if type(version) is not int or version != VERSION:
+        raise InvalidInputError(
+            f"version is {version!r}, but this Furca reads only version {VERSION}. Upgrade Furca."
+        )
+    known_names("key", values, ("version", "models", *_SETTINGS, *_LOADING))
+    tables = values.get("models", [])
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise InvalidInputError('Give each model as a [[models]] table with model = "NAME".')
+    for table in tables:
+        known_names("[[models]] key", table, _MODEL_KEYS)
+        ModelConfig(**{"model": ""} | table)
+    # A flag may yet supply the key, so only the values themselves are checked here.
+    Settings(**_only(values | {"allow_no_key": True}, _SETTINGS))

@@ -1,0 +1,159 @@
+"""One generating request, from its body to its last byte, whatever its protocol.
+
+It runs on a thread of its own, so it may wait: for a model, for a place, for a step, for a reader.
+"""
+
+import dataclasses
+import secrets
+import time
+from contextlib import ExitStack
+
+from furca.core.chat import ChatRequest, ChatResponse, Delta, Request, Started, Stop, Verdict
+from furca.core.errors import EngineError, UnsupportedError
+from furca.drivers import Call, ChatDriver, Completing, Counting
+from furca.server.admission import Admission, QueueFullError, Ticket
+from furca.server.bodies import decode
+from furca.server.history import History
+from furca.server.line import Line
+from furca.server.models import Models, Served
+from furca.server.record import CLIENT_LEFT, Record
+from furca.wire import routes
+from furca.wire.protocol import Encoder, Fault, Parsed, Reply, Route, Stamp
+
+_RETRY_SECONDS = {429: 1, 503: 5}
+
+
+class _InterruptedError(EngineError):
+    def __str__(self) -> str:
+        return "The server is shutting down. Send the request again when it is back."
+
+
+def fault_headers(fault: Fault) -> dict[str, str]:
+    headers = {"x-furca-generation": "failed" if fault.started else "not_started"}
+    if fault.status in _RETRY_SECONDS:
+        headers["retry-after"] = str(_RETRY_SECONDS[fault.status])
+    return headers
+
+
+class Exchange:
+    def __init__(
+        self, route: Route, models: Models, scope: str, history: History, line: Line, record: Record
+    ) -> None:
+        self._route = route
+        self._models = models
+        self._scope = scope
+        self._history = history
+        self._line = line
+        self._record = record
+        self._encoder: Encoder | None = None
+        self._stream: Encoder | None = None
+        """The encoder, once headers have gone out."""
+        self._started = False
+
+    def answer(self, body: bytearray) -> None:
+        try:
+            parsed = self._route.parse(decode(body), self._history.recall)
+            body.clear()
+            served = self._models.find(parsed.model)
+            self._record.model = served.name
+            if self._route is routes.COUNT_TOKENS:
+                self._reply(_count(served, parsed), parsed.headers)
+            else:
+                self._generate(served, parsed)
+        except Exception as error:
+            self._fail(error)
+
+    def _generate(self, served: Served, parsed: Parsed) -> None:
+        stamp = Stamp(secrets.token_hex(12), time.time(), served.called(parsed.model))
+        encoder = self._encoder = parsed.encoder(stamp)
+        if parsed.request is None:
+            _load_or_unload(served, parsed.keep_alive)
+            self._reply(encoder.whole(ChatResponse()), parsed.headers)
+            return
+        request = dataclasses.replace(parsed.request, cache_scope=self._scope)
+        with ExitStack() as stack:
+            ticket = stack.enter_context(served.admission.enter())
+            call = _prepare(stack.enter_context(served.driver(parsed.keep_alive)), request)
+            if parsed.stream:
+                opening = encoder.open()
+                self._line.open(encoder.media_type, parsed.headers, opening, encoder.heartbeat)
+                self._stream = encoder
+            response = self._run(call, served.admission, ticket)
+        if stored := encoder.stored(response):
+            self._history.keep(stored)
+        if parsed.stream:
+            self._record.status = 200
+            self._line.write(lambda: encoder.close(response), last=True)
+        else:
+            self._reply(encoder.whole(response), parsed.headers)
+
+    def _run(self, call: Call, admission: Admission, ticket: Ticket) -> ChatResponse:
+        line, record, stream = self._line, self._record, self._stream
+
+        def sink(delta: Delta) -> Verdict | None:
+            if line.interrupted:
+                return Stop
+            if isinstance(delta, Started):
+                self._started = True
+            elif record.first_delta_seconds is None:
+                record.first_delta_seconds = record.seconds
+            if stream:
+                line.write(lambda: stream.feed(delta))
+                if line.backed_up:
+                    with admission.standing_aside(ticket):
+                        line.wait_for_reader()
+            return Stop if line.interrupted else None
+
+        line.on_interrupt(lambda: admission.withdraw(ticket))
+        line.on_interrupt(call.cancel)
+        ready = record.seconds
+        admitted = admission.wait(ticket)
+        record.queued_seconds = record.seconds - ready
+        if admitted:
+            record.response = call.run(sink)
+        if record.response is None or line.interrupted:
+            raise _InterruptedError
+        return record.response
+
+    def _reply(self, reply: Reply, headers: dict[str, str]) -> None:
+        self._record.status = reply.status
+        self._line.reply(reply, headers)
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, _InterruptedError) and self._line.gone:
+            self._record.status = CLIENT_LEFT
+            return
+        if isinstance(error, QueueFullError):
+            fault = Fault(429, str(error))
+        else:
+            fault = Fault.of(error, started=self._started)
+        self._record.failed(fault, error)
+        if stream := self._stream:
+            self._line.write(lambda: stream.fail(fault), last=True)
+        else:
+            refuse = self._encoder.refuse if self._encoder else self._route.error
+            self._line.reply(refuse(fault), fault_headers(fault))
+
+
+def _prepare(driver: ChatDriver, request: Request) -> Call:
+    if isinstance(request, ChatRequest):
+        return driver.prepare(request)
+    if not isinstance(driver, Completing):
+        raise UnsupportedError(f"The {driver.id} driver cannot continue raw text. Send a chat.")
+    return driver.prepare_completion(request)
+
+
+def _count(served: Served, parsed: Parsed) -> Reply:
+    assert isinstance(parsed.request, ChatRequest)
+    with served.driver() as driver:
+        if not isinstance(driver, Counting):
+            raise UnsupportedError(f"The {driver.id} driver cannot count tokens.")
+        return routes.token_count(driver.count_tokens(parsed.request))
+
+
+def _load_or_unload(served: Served, keep_alive_seconds: float | None) -> None:
+    if keep_alive_seconds == 0:
+        served.unload()
+    else:
+        with served.driver(keep_alive_seconds):
+            pass

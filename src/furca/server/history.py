@@ -1,0 +1,31 @@
+"""The responses that a later request may continue. The least recently used are forgotten."""
+
+import threading
+from collections import OrderedDict
+
+from furca.wire.protocol import Stored
+
+MAX_RESPONSES = 1024
+MAX_BYTES = 64 * 2**20
+
+
+class History:
+    """Each key has its own, so that nobody can read or push out another's responses."""
+
+    def __init__(self) -> None:
+        self._stored: OrderedDict[str, Stored] = OrderedDict()
+        self._size_bytes = 0
+        self._lock = threading.Lock()
+
+    def keep(self, stored: Stored) -> None:
+        with self._lock:
+            self._stored[stored.id] = stored
+            self._size_bytes += stored.size_bytes
+            while len(self._stored) > MAX_RESPONSES or self._size_bytes > MAX_BYTES:
+                self._size_bytes -= self._stored.popitem(last=False)[1].size_bytes
+
+    def recall(self, id: str) -> Stored | None:
+        with self._lock:
+            if id in self._stored:
+                self._stored.move_to_end(id)
+            return self._stored.get(id)

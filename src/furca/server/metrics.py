@@ -1,0 +1,78 @@
+"""Prometheus metrics. Reading them waits for no generation."""
+
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from furca.server.models import Models
+from furca.server.record import Record
+from furca.wire.protocol import Reply
+
+_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+_GAUGES = {
+    "requests_running": "Requests that have a place.",
+    "requests_waiting": "Requests that wait for a place, or for their client to read.",
+    "model_loaded": "1 if the model is in memory.",
+    "state_used_bytes": "Held by generations and the prefix cache.",
+    "state_capacity_bytes": "The most that they may hold.",
+}
+
+
+class Metrics:
+    def __init__(self, models: Models) -> None:
+        self._registry = CollectorRegistry()
+        self._registry.register(_Gauges(models))
+        ProcessCollector(registry=self._registry)
+        self._requests = self._counter("requests", "Requests that ended.", "route", "status")
+        self._input = self._counter("input_tokens", "Of prompts, cached or not.", "model")
+        self._cached = self._counter("cached_tokens", "Of prompts, reused.", "model")
+        self._output = self._counter("output_tokens", "Generated.", "model")
+        self._queued = self._histogram("queue_seconds", "Waiting for a place.")
+        self._first = self._histogram("first_token_seconds", "From arrival to the first output.")
+        self._whole = self._histogram("request_seconds", "From arrival to the end of generating.")
+
+    def count(self, record: Record) -> None:
+        self._requests.labels(record.route, record.status).inc()
+        if record.queued_seconds is not None:
+            self._queued.labels(record.model).observe(record.queued_seconds)
+        if record.first_delta_seconds is not None:
+            self._first.labels(record.model).observe(record.first_delta_seconds)
+        if record.response:
+            self._input.labels(record.model).inc(record.response.input_tokens)
+            self._cached.labels(record.model).inc(record.response.cached_tokens)
+            self._output.labels(record.model).inc(record.response.output_tokens)
+            self._whole.labels(record.model).observe(record.seconds)
+
+    def reply(self) -> Reply:
+        return Reply(200, generate_latest(self._registry), CONTENT_TYPE_LATEST)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"furca_{name}", text, labels, registry=self._registry)
+
+    def _histogram(self, name: str, text: str) -> Histogram:
+        registry = self._registry
+        return Histogram(f"furca_{name}", text, ["model"], buckets=_SECONDS, registry=registry)
+
+
+class _Gauges(Collector):
+    def __init__(self, models: Models) -> None:
+        self._models = models
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        gauges = [GaugeMetricFamily(f"furca_{n}", t, labels=["model"]) for n, t in _GAUGES.items()]
+        for served in self._models:
+            status, admission = served.status(), served.admission
+            memory = (1, status.used_bytes, status.capacity_bytes) if status else (0, 0, 0)
+            values = (admission.running, admission.waiting, *memory)
+            for gauge, value in zip(gauges, values, strict=True):
+                gauge.add_metric([served.name], value)
+        yield from gauges

@@ -1,0 +1,46 @@
+"""From a configured model to an offer. Only here can a server download anything."""
+
+import time
+from typing import Any
+
+from furca.backends.native.loader import fetch
+from furca.backends.native.summary import summarize
+from furca.core.errors import InvalidInputError
+from furca.core.progress import Progress
+from furca.runtime.loading import load
+from furca.runtime.model import Model
+from furca.server.config import ModelConfig
+from furca.server.models import Offer
+from furca.wire.protocol import ModelCard
+
+
+def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
+    summary: dict[str, Any] = summarize(fetch(config.model, progress=progress))
+    if config.context and config.context > summary["context"]:
+        raise InvalidInputError(
+            f"{config.model} has a context of at most {summary['context']:,} tokens, "
+            f"not {config.context:,}. Lower --context."
+        )
+    card = ModelCard(
+        name=config.model,
+        created=time.time(),
+        context=config.context or summary["context"],
+        family=summary["architecture"],
+        quant=config.quant,
+        parameters=summary["parameters"],
+        size_bytes=summary["weight_bytes"][config.quant],
+    )
+
+    def load_offline() -> Model:
+        return load(
+            config.model,
+            quant=config.quant,
+            threads=config.threads,
+            context=config.context,
+            memory=config.memory,
+            disk_cache=config.disk_cache,
+            dialect=config.dialect,
+            download=False,
+        )
+
+    return Offer(card, load_offline, config.aliases)

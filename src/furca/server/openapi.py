@@ -1,0 +1,120 @@
+"""The OpenAPI description. A protocol's own documents define the fields that it leaves out."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+
+from starlette.routing import Route
+
+from furca.wire.protocol import IGNORED_HEADER, MAX_CHOICES, MAX_TOOLS, Json
+
+_TEXT: Json = {"type": "string"}
+_FLAG: Json = {"type": "boolean"}
+_OBJECT: Json = {"type": "object"}
+_WHOLE: Json = {"type": "integer"}
+_OBJECTS: Json = {"type": "array", "items": _OBJECT}
+_TEXT_OR_LIST: Json = {"type": ["string", "array"]}
+_FIELDS: dict[str, Json] = {
+    **dict.fromkeys(("model", "instructions", "previous_response_id"), _TEXT),
+    **dict.fromkeys(("stream", "echo", "raw"), _FLAG),
+    **dict.fromkeys(("response_format", "thinking", "reasoning", "text", "options"), _OBJECT),
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "seed"), _WHOLE),
+    **dict.fromkeys(("prompt", "input", "system", "stop", "stop_sequences"), _TEXT_OR_LIST),
+    "messages": _OBJECTS,
+    "tools": _OBJECTS | {"maxItems": MAX_TOOLS},
+    "n": _WHOLE | {"minimum": 1, "maximum": MAX_CHOICES},
+    "temperature": {"type": "number"},
+    "logprobs": {"type": ["boolean", "integer"]},
+    "tool_choice": {"type": ["string", "object"]},
+    "format": {"type": ["string", "object"]},
+    "think": {"type": ["boolean", "string"]},
+    "keep_alive": {"type": ["number", "string"]},
+}
+
+# The protocol, a summary, and the main fields of the body.
+_ROUTES = {
+    "/v1/chat/completions": (
+        "OpenAI",
+        "Reply to a chat.",
+        "model messages stream max_tokens temperature seed stop n logprobs tools tool_choice "
+        "response_format",
+    ),
+    "/v1/completions": (
+        "OpenAI",
+        "Continue text with no template.",
+        "model prompt stream max_tokens temperature seed stop n logprobs echo",
+    ),
+    "/v1/responses": (
+        "OpenAI",
+        "Reply to input items, perhaps after an earlier response.",
+        "model input instructions previous_response_id stream max_output_tokens temperature tools "
+        "tool_choice text reasoning",
+    ),
+    "/v1/models": ("OpenAI", "List the names served.", ""),
+    "/v1/models/{name}": ("OpenAI", "Describe one model.", ""),
+    "/v1/messages": (
+        "Anthropic",
+        "Reply to a chat.",
+        "model messages system stream max_tokens temperature stop_sequences tools tool_choice "
+        "thinking",
+    ),
+    "/v1/messages/count_tokens": (
+        "Anthropic",
+        "Count a chat's input tokens.",
+        "model messages system tools thinking",
+    ),
+    "/api/chat": (
+        "Ollama",
+        "Reply to a chat.",
+        "model messages stream tools think format options keep_alive",
+    ),
+    "/api/generate": (
+        "Ollama",
+        "Reply to a prompt.",
+        "model prompt system raw stream think format options keep_alive",
+    ),
+    "/api/show": ("Ollama", "Describe one model.", "model"),
+    "/api/tags": ("Ollama", "List the names served.", ""),
+    "/api/ps": ("Ollama", "List the models in memory.", ""),
+    "/api/version": ("Ollama", "The version of Ollama's interface.", ""),
+    "/health": ("Furca", "200, or 503 if an engine has failed. It needs no key.", ""),
+    "/metrics": ("Furca", "Prometheus metrics.", ""),
+    "/openapi.json": ("Furca", "This description.", ""),
+}
+_RESPONSES: Json = {
+    "200": {
+        "description": "The reply, whole or streamed, as the route's protocol defines it.",
+        "headers": {
+            IGNORED_HEADER: {"description": "Fields that were not honoured.", "schema": _TEXT}
+        },
+    },
+    "default": {"description": "An error, in the shape of the route's protocol."},
+}
+
+
+def describe(routes: Iterable[Route]) -> Json:
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Furca", "version": version("furca")},
+        "paths": {route.path_format: _operation(route) for route in routes},
+        "security": [{}, {"bearer": []}, {"header": []}],
+        "components": {
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer"},
+                "header": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+            }
+        },
+    }
+
+
+def _operation(route: Route) -> Json:
+    protocol, summary, fields = _ROUTES[route.path_format]
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": _TEXT}
+        for name in route.param_convertors
+    ]
+    common = {"tags": [protocol], "summary": summary, "responses": _RESPONSES}
+    if not fields:
+        return {"get": common | {"parameters": parameters}}
+    schema = _OBJECT | {"properties": {name: _FIELDS[name] for name in fields.split()}}
+    body = {"required": True, "content": {"application/json": {"schema": schema}}}
+    return {"post": common | {"requestBody": body}}

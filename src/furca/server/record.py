@@ -1,0 +1,73 @@
+"""What is known of one request, for its log line and the metrics. It holds none of its text."""
+
+import logging
+import time
+import traceback
+from dataclasses import dataclass, field
+
+from furca.core.chat import ChatResponse
+from furca.core.errors import FurcaError
+from furca.wire.protocol import Fault
+
+log = logging.getLogger("furca.server")
+
+CLIENT_LEFT = 499
+
+
+@dataclass
+class Record:
+    method: str
+    route: str = "(unknown)"
+    """The route's pattern, never the path, which the client chose."""
+    status: int | None = None
+    """How it ended, which for a stream need not be what its headers said."""
+    model: str = ""
+    response: ChatResponse | None = None
+    fault: Fault | None = None
+    queued_seconds: float | None = None
+    first_delta_seconds: float | None = None
+    arrived: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.arrived
+
+    def failed(self, fault: Fault, error: BaseException | None = None) -> None:
+        self.fault, self.status = fault, fault.status
+        if isinstance(error, FurcaError) and fault.status >= 500:
+            log.error("%s", error)
+        elif error and fault.status >= 500:
+            # The message of an unforeseen error could quote the prompt.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            log.error("Internal error: %s\n%s", type(error).__name__, frames.rstrip())
+
+    def line(self) -> str:
+        facts = {"model": self.model, **(_work(self.response) if self.response else {})}
+        if self.queued_seconds is not None:
+            facts["queued"] = f"{self.queued_seconds:.2f}s"
+        if self.fault:
+            facts["error"] = self.fault.code or ("failed" if self.fault.started else "refused")
+        known = " ".join(f"{name}={value}" for name, value in facts.items() if value)
+        return f"{self.method} {self.route} {self.status} {self.seconds:.2f}s {known}".rstrip()
+
+
+def _work(response: ChatResponse) -> dict[str, str]:
+    usages = [choice.ending.usage for choice in response.choices]
+    if not usages:
+        return {}
+    reasons = dict.fromkeys(choice.ending.reason for choice in response.choices)
+    # Prefill yields the first token of each choice, and a cancelled one may have read only a part.
+    read = sum(max(min(u.input_tokens, u.state_tokens) - u.cached_tokens, 0) for u in usages)
+    decoded = sum(max(usage.output_tokens - 1, 0) for usage in usages)
+    return {
+        "input": str(response.input_tokens),
+        "cached": str(response.cached_tokens),
+        "output": str(response.output_tokens),
+        "prefill": _rate(read, sum(usage.prefill_seconds for usage in usages)),
+        "decode": _rate(decoded, max(usage.decode_seconds for usage in usages)),
+        "finish": ",".join(reasons),
+    }
+
+
+def _rate(tokens: int, seconds: float) -> str:
+    return f"{tokens / seconds:.1f}/s" if tokens and seconds else ""

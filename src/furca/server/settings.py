@@ -1,0 +1,64 @@
+"""How a server listens, whom it lets in, and how much it takes on."""
+
+import ipaddress
+from dataclasses import dataclass, field
+
+from furca.core.checks import flag, real_number, whole_number
+from furca.core.errors import InvalidInputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8080
+    """0 takes any free port."""
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    allow_no_key: bool = False
+    """Whether an address other than loopback may be served without a key."""
+    allowed_hosts: tuple[str, ...] = ()
+    """With no key, the names besides localhost by which clients may reach the server."""
+    allowed_origins: tuple[str, ...] = ()
+    """With no key, the web pages besides this machine's own that may use the server."""
+    parallel: int = 32
+    """Requests that each model runs at once."""
+    queue: int = 256
+    """Requests that may wait for each model."""
+    heartbeat_seconds: float = 10.0
+    idle_seconds: float = 1800.0
+    """How long a model stays loaded after its last request."""
+    drain_seconds: float = 30.0
+    """How long requests may go on after SIGTERM."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.host, str) and self.host):
+            raise InvalidInputError("host must be an address, such as 127.0.0.1.")
+        whole_number("port", self.port, 0, 65535)
+        whole_number("parallel", self.parallel, 1, 1024)
+        whole_number("queue", self.queue, 0, 4096)
+        real_number("heartbeat_seconds", self.heartbeat_seconds, 0.01, 3600)
+        real_number("idle_seconds", self.idle_seconds, 0, float("inf"))
+        real_number("drain_seconds", self.drain_seconds, 0, 86400)
+        flag("allow_no_key", self.allow_no_key)
+        for name in ("api_keys", "allowed_hosts", "allowed_origins"):
+            words = getattr(self, name)
+            if not (isinstance(words, list | tuple) and all(map(_is_word, words))):
+                raise InvalidInputError(
+                    f"{name} must be a list of ASCII strings, none empty or with a space in it."
+                )
+            object.__setattr__(self, name, tuple(words))
+        if not (is_loopback(self.host) or self.api_keys or self.allow_no_key):
+            raise InvalidInputError(
+                f"At {self.host}, anyone on the network could use this server. "
+                "Give it a key with --api-key, or accept that with --allow-no-key."
+            )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and value != "" and all("!" <= char <= "~" for char in value)
