@@ -1,5 +1,20 @@
 """Every error that a caller can cause. A message names the cause and the remedy."""
 
+from typing import Literal, TypeAlias
+
+FailureKind: TypeAlias = Literal[
+    "rate_limited",
+    "overloaded",
+    "timeout",
+    "network",
+    "server_error",
+    "authentication",
+    "invalid_request",
+    "context_overflow",
+    "bad_response",
+]
+_TRANSIENT = ("rate_limited", "overloaded", "timeout", "network", "server_error")
+
 
 class FurcaError(Exception):
     """The base of all of Furca's errors."""
@@ -61,6 +76,31 @@ class BudgetError(FurcaError):
 
 class EngineError(FurcaError):
     """The engine has failed or is closed, so no generation of this model can advance."""
+
+
+class ProviderError(FurcaError):
+    """A hosted model failed. `status` is the HTTP status, if that is how it said so."""
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        status: int | None = None,
+        retry_after_seconds: float | None = None,
+    ) -> None:
+        super().__init__(kind, message, status, retry_after_seconds)
+        self.kind = kind
+        self.message = message
+        self.status = status
+        self.retry_after_seconds = retry_after_seconds
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.kind in _TRANSIENT
 
 
 class FurcaWarning(UserWarning):

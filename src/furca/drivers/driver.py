@@ -1,9 +1,10 @@
 """`ChatDriver`, and the abilities that only some drivers have."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Delta, Sink, Stop, Verdict
+from furca.drivers.spec import LOCAL
 
 
 class Call(Protocol):
@@ -20,6 +21,11 @@ class ChatDriver(ABC):
     """Any number of threads may use a driver at once. It needs only `id` and `complete`."""
 
     id: str
+
+    @property
+    def local(self) -> bool:
+        """Whether requests stay in this process. A driver that does not say is taken as remote."""
+        return self.id == LOCAL
 
     @abstractmethod
     def complete(self, request: ChatRequest) -> ChatResponse: ...
@@ -38,6 +44,15 @@ class ChatDriver(ABC):
     def prepare(self, request: ChatRequest) -> Call:
         """Raise whatever can be known to be wrong with a request, before any work is done."""
         return _Unchecked(self, request)
+
+    def close(self) -> None:  # noqa: B027 (most drivers open nothing)
+        """Release what this driver opened, and nothing that it was given."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 @runtime_checkable

@@ -1,0 +1,78 @@
+"""`ModelSpec`: which driver serves which model, and where."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, get_args
+
+from furca.core.checks import known_names
+from furca.core.constraints import Effort
+from furca.core.errors import InvalidInputError
+
+LOCAL = "local"
+
+# One letter before a colon is a Windows drive.
+_PREFIXED = re.compile(r"([A-Za-z][\w-]+):(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True, repr=False)
+class ModelSpec:
+    """It holds no key, so it can be stored and shown."""
+
+    driver: str
+    model: str
+    base_url: str | None = None
+    """None is the address in the provider's usual variable, or else the provider's own."""
+    reasoning: Effort | None = None
+    """The effort of each request that sets none."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.driver, str) and self.driver):
+            raise InvalidInputError("driver must be a driver's id, such as 'local' or 'openai'.")
+        if not (isinstance(self.model, str) and self.model.strip()):
+            raise InvalidInputError(f"The model has no name. Give one, as in {self.driver}:NAME.")
+        if not isinstance(self.base_url, str | None):
+            raise InvalidInputError("base_url must be a string, such as 'http://127.0.0.1:8080'.")
+        if self.base_url and "@" in self.base_url:
+            raise InvalidInputError(
+                "base_url must hold no credentials, since a spec may be stored. "
+                "Put such an address in the provider's variable, such as OPENAI_BASE_URL."
+            )
+        if self.reasoning is not None:
+            known_names("reasoning effort", [self.reasoning], get_args(Effort))
+
+    @classmethod
+    def parse(cls, name: str | os.PathLike[str]) -> Self:
+        """Read `DRIVER:NAME`. Any other name, and any path, is a local model's."""
+        if isinstance(name, os.PathLike):
+            return cls(LOCAL, os.fspath(name))
+        if not isinstance(name, str):
+            raise InvalidInputError(
+                "model must be a name, a folder, a ModelSpec, a loaded model or a driver, "
+                f"not {type(name).__name__}."
+            )
+        found = _PREFIXED.fullmatch(name)
+        if found is None or _exists(name):
+            return cls(LOCAL, name)
+        return cls(found[1], found[2])
+
+    @property
+    def local(self) -> bool:
+        """Whether the model would run in this process."""
+        return self.driver == LOCAL
+
+    def __str__(self) -> str:
+        return self.model if self.local else f"{self.driver}:{self.model}"
+
+    def __repr__(self) -> str:
+        # Some gateways take their key in the query.
+        address = self.base_url and self.base_url.partition("?")[0]
+        return f"ModelSpec({self.driver!r}, {self.model!r}, {address!r}, {self.reasoning!r})"
+
+
+def _exists(name: str) -> bool:
+    try:
+        return Path(name).exists()
+    except OSError:
+        return False
