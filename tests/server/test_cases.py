@@ -166,6 +166,7 @@ def test_cancel_during_prefill(case, server, stream):
     assert cached(case.post(server, stream=False).json()) == sum(map(sum, batches[:11]))
 
 
+@pytest.mark.full
 def test_cache_survives_restart(case, tmp_path):
     folder = tmp_path / "model"
     options = {"model": folder, "memory": "32MB", "disk_cache": True}

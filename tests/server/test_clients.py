@@ -10,7 +10,7 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from tests.server.servers import HI, fill
+from tests.server.servers import CHAT, HI, fill
 
 SCHEMA = {"type": "object", "properties": {"bay": {"type": "integer"}}}
 FUNCTION = {"name": "count", "description": "Count crates", "parameters": SCHEMA}
@@ -199,3 +199,17 @@ def test_what_is_not_honoured_is_named_in_a_header(server):
         reply = server.post("/v1/responses", tools=[{"type": "web_search"}], stream=stream)
         assert "web_search" in reply.headers["x-furca-ignored"]
     assert "x-furca-ignored" not in server.post().headers
+
+
+@pytest.mark.parametrize(
+    ("path", "asking", "declining", "named"),
+    [
+        (CHAT, {"reasoning_effort": "low"}, {"reasoning_effort": "none"}, "reasoning_effort"),
+        ("/v1/responses", {"reasoning": {"effort": "low"}}, {"reasoning": {}}, "reasoning.effort"),
+        ("/v1/messages", {"thinking": {"type": "enabled"}}, {}, "thinking"),
+        ("/api/chat", {"think": True}, {"think": False}, "think"),
+    ],
+)
+def test_reasoning_is_named_if_the_model_has_none(server, path, asking, declining, named):
+    assert server.post(path, **asking).headers["x-furca-ignored"] == named
+    assert "x-furca-ignored" not in server.post(path, **declining).headers

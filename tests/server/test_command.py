@@ -61,6 +61,7 @@ def test_models_load_on_demand_under_any_of_their_names(several, folder):
 def test_keep_alive_loads_and_unloads(several):
     client = several.ollama
     assert client.generate("two", keep_alive=-1).done_reason == "load"
+    several.post(model="two", max_tokens=1)  # It names no time, so it changes none.
     assert client.ps().models[1].expires_at.year > 2300
     assert client.generate("two", keep_alive=0).done_reason == "unload"
     assert loaded(several) == ["one"]
@@ -88,16 +89,20 @@ def test_a_lone_model_answers_to_any_name_with_its_own_and_unloads_when_idle():
         assert server.seen()["loads"] == ["m", "m"]
 
 
-def test_a_server_that_cannot_start_says_why_in_a_line(tiny_folder):
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ([], "in use. Choose another with --port"),
+        pytest.param(["--host", "0.0.0.0"], "--api-key", marks=pytest.mark.full),
+        pytest.param(["--port", 0, "--context", 99999], "Lower --context", marks=pytest.mark.full),
+    ],
+)
+def test_a_server_that_cannot_start_says_why_in_a_line(tiny_folder, arguments, remedy):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        for arguments, remedy in [
-            (["--port", taken.getsockname()[1]], "in use. Choose another with --port"),
-            (["--host", "0.0.0.0"], "--api-key"),
-            (["--port", 0, "--context", 99999], "Lower --context"),
-        ]:
-            result = furca("-m", "furca", "serve", "-m", tiny_folder, *arguments)
-            assert (result.returncode, result.stderr.count("\n")) == (1, 1)
-            assert remedy in result.stderr
+        port = taken.getsockname()[1]
+        result = furca("-m", "furca", "serve", "-m", tiny_folder, "--port", port, *arguments)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert remedy in result.stderr
 
 
 def test_other_commands_import_nothing_of_the_server():

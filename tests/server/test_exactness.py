@@ -14,6 +14,7 @@ def ask(server, number):
         {"role": "user", "content": f"Tell a story about {number} crates."},
     ]
     settings = {"seed": number, "temperature": 0.9, "logprobs": True, "top_logprobs": 2}
+    settings["ignore_eos"] = True  # A reply that ends at once would show nothing.
     reply = server.post(messages=messages, max_tokens=16 + number, **settings).json()
     usage = reply["usage"]
     return reply["choices"], usage["prompt_tokens"] - usage["prompt_tokens_details"][

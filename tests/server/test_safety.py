@@ -9,7 +9,7 @@ import pytest
 from furca.server import Settings, history
 from furca.server.access import Access
 from furca.wire.protocol import Stored
-from tests.server.servers import BODIES, CHAT, Controlled, fill, read_until
+from tests.server.servers import BODIES, CHAT, HI, Controlled, fill, read_until
 
 TOOL = {"name": "f", "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}
 
@@ -116,6 +116,19 @@ def test_a_large_body_is_refused_before_it_is_read(server):
     assert server.http.post(CHAT, content=(b" " * 2**20 for _ in range(33))).status_code == 413
 
 
+def test_a_text_that_is_only_counted_has_a_lower_limit(server):
+    messages = [{"role": "user", "content": "x" * 4 * 2**20}]
+    reply = server.post("/v1/messages/count_tokens", model="m", messages=messages)
+    assert (reply.status_code, "4 MiB" in reply.text) == (413, True)
+    # A generation's is refused by a bound on its tokens, which is not passed off as their count.
+    assert "resulted in at least" in server.post(messages=messages).text
+
+
+def test_the_number_of_values_is_limited(server):
+    assert "100,000 objects and lists" in server.post(messages=HI * 100_000).text
+    assert "2,000,000 values" in server.post("/v1/completions", prompt=[1] * 2_000_000).text
+
+
 @pytest.mark.parametrize(("depth", "status"), [(128, 200), (129, 400), (100_000, 400)])
 def test_nesting_is_limited(server, depth, status):
     nested = "[" * (depth - 1) + "]" * (depth - 1)
@@ -159,6 +172,16 @@ def test_unknown_routes_and_methods_get_errors_in_the_nearest_protocol(server):
         "POST",
         "error",
     )
+
+
+def test_a_wrong_base_url_or_a_pull_is_told_the_remedy(server):
+    for path, remedy in [
+        ("/chat/completions", "End the client's base URL with /v1"),
+        ("/v1/v1/messages", "Take /v1 off"),
+        ("/api/pull", "furca serve -m"),
+    ]:
+        assert remedy in server.post(path).text
+    assert server.http.head("/").status_code == 200
 
 
 RICH = {
@@ -207,10 +230,11 @@ def spoiled(path, rng):
     return json.dumps(body)
 
 
+@pytest.mark.parametrize("count", [50, pytest.param(500, marks=pytest.mark.full)])
 @pytest.mark.parametrize("path", RICH)
-def test_odd_values_never_get_a_5xx(server, path):
+def test_odd_values_never_get_a_5xx(server, path, count):
     rng, failures = random.Random(path), server.metric("requests_total", status=500)
-    for _ in range(200):
+    for _ in range(count):
         reply = server.http.post(path, content=(body := spoiled(path, rng)))
         assert reply.status_code in (200, 400, 404), body
     server.await_load(0)

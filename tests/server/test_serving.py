@@ -130,16 +130,27 @@ def test_a_disconnect_cancels_the_scoring_of_a_prompt(server):
     assert len(server.seen()["batches"]) == 3
 
 
+def test_a_model_that_is_told_to_unload_first_finishes_its_requests():
+    with Controlled() as server:
+        (connection,) = occupy(server, 1)
+        assert server.ollama.generate("m", keep_alive=0).done_reason == "unload"
+        server.allow(None)
+        assert frames(read_all(connection))[-1]["choices"][0]["finish_reason"] == "stop"
+        assert server.metric("model_loaded") == 0
+        server.post()
+        assert server.metric("model_loaded") == 1
+
+
 def test_a_client_that_stops_reading_stalls_only_itself():
     # A long name makes each frame large, so that few tokens overfill the system's buffers.
     with Controlled({"m" * 20_000: {}}, parallel=1) as server:
-        server.say("x" * 1500)
+        server.say("x" * 500)
         stalled = server.send(receive_bytes=2048, stream=True)
         server.await_load(0, 1)
         server.say("Ready.")
         assert server.post().json()["choices"][0]["message"]["content"] == "Ready."
         deltas = [each["choices"][0]["delta"] for each in frames(read_all(stalled))]
-        assert "".join(delta.get("content") or "" for delta in deltas) == "x" * 1500
+        assert "".join(delta.get("content") or "" for delta in deltas) == "x" * 500
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def act(server, number):
     text = f"{fill(rng.randrange(25))}\nQuestion {rng.randrange(300)}"
     limit = rng.randrange(1, 40)
     changes = {
-        **dict.fromkeys(("prompt", "input"), text),
+        "input" if path == "/v1/responses" else "prompt": text,
         "messages": [{"role": "user", "content": text}],
         **dict.fromkeys(("max_tokens", "max_output_tokens"), limit),
         "options": {"num_predict": limit, "seed": number},

@@ -71,7 +71,10 @@ class ModelPool:
 
     @contextmanager
     def use(self, name: str, idle_seconds: float | None = None) -> Iterator[Model]:
-        """The model stays loaded inside the block, and for `idle_seconds` after its last use."""
+        """The model stays loaded inside the block, and for `idle_seconds` after its last use.
+
+        Once given, `idle_seconds` holds until another is given or the model is unloaded.
+        """
         entry = self._entries[name]
         with self._lock:
             entry.users += 1
@@ -81,8 +84,9 @@ class ModelPool:
             with self._lock:
                 entry.users -= 1
                 entry.used_at = self._clock()
-                entry.idle_seconds = self._idle_seconds if idle_seconds is None else idle_seconds
-            if idle_seconds == 0:
+                if idle_seconds is not None:
+                    entry.idle_seconds = idle_seconds
+            if entry.idle_seconds == 0:
                 self._unload(entry)
 
     def status(self, name: str) -> Status | None:
@@ -102,7 +106,8 @@ class ModelPool:
             )
 
     def unload(self, name: str) -> None:
-        """Unload a model, unless it is in use."""
+        """Unload a model now or, if it is in use, as soon as it is not."""
+        self._entries[name].idle_seconds = 0
         self._unload(self._entries[name])
 
     def sweep(self) -> None:
@@ -137,6 +142,7 @@ class ModelPool:
                 with self._loading:
                     try:
                         model = entry.load()
+                        entry.idle_seconds = self._idle_seconds
                         entry.reasons, entry.model = model.reasons, model
                     except MemoryLimitError:
                         if not self._unload_least_recent():

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from furca.core.errors import FurcaError
 from furca.server import openapi
 from furca.server.access import Access
-from furca.server.bodies import BodyTooLargeError, decode, read_body
+from furca.server.bodies import MAX_BYTES, MAX_COUNTED_BYTES, BodyTooLargeError, decode, read_body
 from furca.server.exchange import Exchange
 from furca.server.gate import Gate, refusal, respond
 from furca.server.history import History
@@ -46,6 +46,8 @@ class App:
             "/api/tags": lambda _: catalog.tags(models.cards()),
             "/api/ps": lambda _: catalog.ps([served.card() for served in models]),
             "/api/version": lambda _: catalog.version(),
+            # Ollama's clients ask this before anything else.
+            "/": lambda _: Reply(200, b"Furca is running.\n", "text/plain"),
             "/health": lambda _: self._health(),
             "/metrics": lambda _: self._metrics.reply(),
             "/openapi.json": lambda _: Reply.json(openapi.describe(self.routes)),
@@ -72,7 +74,7 @@ class App:
             pass
         except HTTPException as error:
             asked = f"{scope['method']} {scope['path'][:100]}"
-            fault = Fault(error.status_code, f"There is no route {asked}. See /openapi.json.")
+            fault = Fault(error.status_code, f"There is no route {asked}. {_advice(scope['path'])}")
             await refusal(scope, fault, dict(error.headers or {}))(scope, receive, send)
         except BodyTooLargeError as error:
             await refusal(scope, Fault(413, str(error)))(scope, receive, send)
@@ -80,7 +82,7 @@ class App:
             await refusal(scope, Fault.of(error))(scope, receive, send)
 
     async def _exchange(self, route: protocol.Route, request: Request) -> ASGIApp:
-        body = await read_body(request)
+        body = await read_body(request, MAX_COUNTED_BYTES if route is COUNT_TOKENS else MAX_BYTES)
 
         async def converse(scope: Scope, receive: Receive, send: Send) -> None:
             line = scope["line"] = Line(self._settings.heartbeat_seconds)
@@ -113,6 +115,16 @@ class App:
             message = "A model's engine has failed. Restart the server."
             return Reply.json({"status": "error", "error": message}, 503)
         return Reply.json({"status": "ok"})
+
+
+def _advice(path: str) -> str:
+    if f"/v1{path}" in ROUTES or path == "/models":
+        return "End the client's base URL with /v1."
+    if path.startswith(("/v1/v1/", "/v1/api/")):
+        return "Take /v1 off the end of the client's base URL."
+    if path == "/api/pull":
+        return "A request never downloads a model. Name it with `furca serve -m MODEL`."
+    return "See /openapi.json."
 
 
 def _post(path: str, endpoint: Callable[[Request], object]) -> Route:

@@ -9,23 +9,28 @@ from starlette.requests import Request
 from furca.core.errors import InvalidInputError
 
 MAX_BYTES = 32 * 2**20
+# No context bounds a text that is only counted, and tokenising takes some 150 times its size.
+MAX_COUNTED_BYTES = 4 * 2**20
 MAX_DEPTH = 128
+# Each is checked and rendered in Python before the prompt is known not to fit.
+MAX_CONTAINERS = 100_000
+MAX_VALUES = 2_000_000
 
 
 class BodyTooLargeError(Exception):
-    def __str__(self) -> str:
-        return f"The body is larger than the limit of {MAX_BYTES // 2**20} MiB."
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__(f"The body is larger than the limit of {most_bytes // 2**20} MiB.")
 
 
-async def read_body(request: Request) -> bytearray:
+async def read_body(request: Request, most_bytes: int = MAX_BYTES) -> bytearray:
     declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and float(declared) > MAX_BYTES:
-        raise BodyTooLargeError
+    if declared.isdecimal() and float(declared) > most_bytes:
+        raise BodyTooLargeError(most_bytes)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_BYTES:
-            raise BodyTooLargeError
+        if len(body) > most_bytes:
+            raise BodyTooLargeError(most_bytes)
     return body
 
 
@@ -47,7 +52,7 @@ def decode(body: bytes | bytearray) -> object:
         _refuse_depth()
     except ValueError:
         raise InvalidInputError("The body has a number that is too large, or NaN.") from None
-    _check_depth(value)
+    _check_shape(value)
     return value
 
 
@@ -57,9 +62,12 @@ def _finite(text: str) -> float:
     return number
 
 
-def _check_depth(value: object) -> None:
+def _check_shape(value: object) -> None:
     level: list[Any] = [[value]]
+    containers = values = 0
     for _ in range(MAX_DEPTH + 1):
+        values += sum(map(len, level))
+        _check_count(values, MAX_VALUES, "values")
         level = [
             child
             for parent in level
@@ -68,7 +76,14 @@ def _check_depth(value: object) -> None:
         ]
         if not level:
             return
+        containers += len(level)
+        _check_count(containers, MAX_CONTAINERS, "objects and lists")
     _refuse_depth()
+
+
+def _check_count(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InvalidInputError(f"The body has more than {limit:,} {things}. Send less at once.")
 
 
 def _refuse_depth() -> NoReturn:

@@ -74,6 +74,8 @@ class Exchange:
         with ExitStack() as stack:
             ticket = stack.enter_context(served.admission.enter())
             call = _prepare(stack.enter_context(served.driver(parsed.keep_alive)), request)
+            if (status := served.status()) and not status.reasons:
+                parsed = parsed.without_reasoning()
             if parsed.stream:
                 opening = encoder.open()
                 self._line.open(encoder.media_type, parsed.headers, opening, encoder.heartbeat)

@@ -76,6 +76,7 @@ _ROUTES = {
     "/api/tags": ("Ollama", "List the names served.", ""),
     "/api/ps": ("Ollama", "List the models in memory.", ""),
     "/api/version": ("Ollama", "The version of Ollama's interface.", ""),
+    "/": ("Furca", "Says that the server is running.", ""),
     "/health": ("Furca", "200, or 503 if an engine has failed. It needs no key.", ""),
     "/metrics": ("Furca", "Prometheus metrics.", ""),
     "/openapi.json": ("Furca", "This description.", ""),

@@ -1,5 +1,6 @@
 """A fault in each protocol's shape, with overflow in the words that its clients look for."""
 
+from furca.core.errors import ContextOverflowError
 from furca.wire.protocol import Fault, Json, Reply
 
 # Status: OpenAI's type, OpenAI's code, Anthropic's type.
@@ -22,7 +23,7 @@ def openai_error(fault: Fault) -> Json:
     if overflow := fault.overflow:
         message = (
             f"This model's maximum context length is {overflow.context} tokens. However, your "
-            f"messages resulted in {overflow.tokens} tokens. Please reduce the length of the "
+            f"messages resulted in {_count(overflow)} tokens. Please reduce the length of the "
             "messages, or raise --context."
         )
     error = {"message": message, "type": kind, "param": fault.field, "code": fault.code or code}
@@ -43,7 +44,7 @@ def ollama_error(fault: Fault) -> Json:
     message = fault.message
     if overflow := fault.overflow:
         message = (
-            f"the input length exceeds the context length: the prompt has {overflow.tokens} "
+            f"the input length exceeds the context length: the prompt has {_count(overflow)} "
             f"tokens but the context holds {overflow.context}. Shorten it, or raise --context."
         )
     return {"error": message} | _stage(fault)
@@ -59,6 +60,11 @@ def anthropic_reply(fault: Fault) -> Reply:
 
 def ollama_reply(fault: Fault) -> Reply:
     return Reply.json(ollama_error(fault), fault.status)
+
+
+def _count(overflow: ContextOverflowError) -> str:
+    """A prompt that is far too long is refused without being tokenised to its end."""
+    return f"at least {overflow.tokens}" if overflow.at_least else str(overflow.tokens)
 
 
 def _kinds(fault: Fault) -> tuple[str, str | None, str]:

@@ -70,6 +70,10 @@ class Fields:
     def has(self, key: str) -> bool:
         return self.get(key) is not None
 
+    def given(self, *keys: str) -> tuple[str, ...]:
+        """The places of those of these fields that are there."""
+        return tuple(self.at(key) for key in keys if self.has(key))
+
     def error(self, key: str, complaint: str) -> FieldError:
         return FieldError(self.at(key), f"{self.at(key)} {complaint}")
 

@@ -30,10 +30,10 @@ Each of those that makes a body returns a `Reply`.
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
-from furca.core.chat import ChatResponse, Delta, Request
+from furca.core.chat import ChatRequest, ChatResponse, Delta, Request
 from furca.core.errors import (
     BudgetError,
     ContextOverflowError,
@@ -201,6 +201,16 @@ class Parsed:
     """Seconds for which the model stays loaded afterwards: inf is for ever, None the default."""
     ignored: tuple[str, ...] = ()
     """Fields that were understood but not honoured. Few, short, and safe to put in a header."""
+    reasoning_fields: tuple[str, ...] = ()
+    """Those from which the request's effort and budget were read."""
+
+    def without_reasoning(self) -> Self:
+        """The same request, to a model that cannot reason."""
+        request = self.request
+        asks = isinstance(request, ChatRequest) and (
+            request.reasoning_budget or request.effort not in (None, "off")
+        )
+        return replace(self, ignored=(*self.ignored, *self.reasoning_fields)) if asks else self
 
     @property
     def headers(self) -> dict[str, str]:

@@ -73,6 +73,7 @@ def parse_count(value: object, recall: Recall) -> Parsed:
         encoder=MessagesEncoder,
         stream=body.flag("stream"),
         ignored=body.ignored,
+        reasoning_fields=(*body.given("thinking"), *output.given("effort")),
     )
 
 

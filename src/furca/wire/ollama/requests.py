@@ -76,6 +76,7 @@ def _parsed(body: Fields, request: Request | None, encoder: Callable[..., Encode
         stream=body.flag("stream", True) and request is not None,
         keep_alive=keep_alive,
         ignored=body.ignored,
+        reasoning_fields=body.given("think"),
     )
 
 

@@ -63,6 +63,10 @@ def parse(value: object, recall: Recall) -> Parsed:
         ),
         stream=body.flag("stream"),
         ignored=body.ignored,
+        reasoning_fields=(
+            *body.given("reasoning_effort", "reasoning"),
+            *body.child("chat_template_kwargs").given("enable_thinking"),
+        ),
     )
 
 

@@ -66,7 +66,12 @@ def parse(value: object, recall: Recall) -> Parsed:
         stream=stream,
     )
     return Parsed(
-        model=model, request=request, encoder=encoder, stream=stream, ignored=body.ignored
+        model=model,
+        request=request,
+        encoder=encoder,
+        stream=stream,
+        ignored=body.ignored,
+        reasoning_fields=body.child("reasoning").given("effort"),
     )
 
 
