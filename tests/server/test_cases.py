@@ -140,6 +140,7 @@ def test_overflow_is_not_silent(case, server):
     assert (chat.status_code, chat.json()["error"]["code"]) == (400, "context_length_exceeded")
 
 
+@pytest.mark.full
 def test_seed_cold_equals_warm(case, real):
     real.bytes_beside_cache("m")
     replies = [case.post(real, number).json() for number in (0, 1)]
@@ -195,6 +196,7 @@ def test_broken_arguments_in_history(case, server):
     assert re.search(r'{\\?"bay\\?":', server.seen()["prompt"].partition("Count bay 3.")[2])
 
 
+@pytest.mark.full
 def test_tool_choice_is_enforced(case, real):
     forced, forbidden = (case.post(real, n).json()["choices"][0]["message"] for n in (0, 1))
     (call,) = forced["tool_calls"]
@@ -204,6 +206,7 @@ def test_tool_choice_is_enforced(case, real):
     assert "tool_call" not in forbidden["content"]
 
 
+@pytest.mark.full
 def test_json_schema_lands_in_content(case, real, server):
     content = case.post(real).json()["choices"][0]["message"]["content"]
     assert json.loads(content) in ({"cold": True}, {"cold": False})
