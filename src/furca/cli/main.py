@@ -134,6 +134,54 @@ def serve(
 
 
 @app.command()
+def agent(
+    prompt: Annotated[str | None, typer.Argument(help="Follows any piped text.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option("--model", "-m", help=f"{_MODEL_HELP} Or openai:NAME, anthropic:NAME."),
+    ] = None,
+    mcp: Annotated[
+        list[str] | None, typer.Option(help="An MCP server's command or URL. Repeatable.")
+    ] = None,
+    resume: Annotated[str | None, typer.Option(help="Go on from this log, or `last`.")] = None,
+    log: Annotated[Path | None, typer.Option(help="Keep the log in this new file.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Write files without asking.")] = False,
+    no_files: Annotated[bool, typer.Option("--no-files", help="Offer no file tools.")] = False,
+    system: Annotated[str | None, typer.Option(help="A system message.")] = None,
+    max_steps: Annotated[int, typer.Option(help="Model calls in a turn (20).")] = 20,
+    max_tokens: Annotated[int | None, typer.Option(help="Output tokens in a turn.")] = None,
+    max_seconds: Annotated[float | None, typer.Option(help="The time of a turn.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="For a local model, 0.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same reply.")] = None,
+    reasoning: Annotated[str | None, typer.Option(help="off, low, medium or high.")] = None,
+    quant: Quant = None,
+    threads: Threads = None,
+    context: Annotated[int | None, typer.Option(help="Tokens of prompt and reply.")] = None,
+    memory: Annotated[str | None, typer.Option(help="For state and cache, such as 2GB.")] = None,
+) -> None:
+    """Do a task with this folder's files and MCP tools. On a terminal with no prompt, chat."""
+    from furca.cli import agent as command
+
+    options = command.AgentOptions(
+        model=model,
+        servers=mcp or [],
+        files=not no_files,
+        asks=not yes,
+        loading={"quant": quant, "threads": threads, "context": context, "memory": memory},
+        settings={
+            "system": system,
+            "max_steps": max_steps,
+            "max_tokens": max_tokens,
+            "max_seconds": max_seconds,
+            "temperature": temperature,
+            "seed": seed,
+            "reasoning": reasoning,
+        },
+    )
+    command.run(prompt, options, resume=resume, log=log)
+
+
+@app.command()
 def bench(
     model: ModelOption = None,
     quant: Quant = None,

@@ -1,0 +1,109 @@
+"""Runs the calls of one step together, and gives their results in the order of the calls."""
+
+import asyncio
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass
+
+from furca.agents.control import Control, Halted
+from furca.agents.history import ToolResult
+from furca.agents.hooks import DeniedError, Hooks
+from furca.agents.records import Result
+from furca.agents.toolbox import Toolbox
+from furca.agents.tools import describe
+from furca.core.errors import FurcaWarning
+from furca.core.messages import Message, ToolCall
+
+NOT_RUN = "The turn ended before this call was run."
+UNFINISHED = "The turn ended before this call's result came. It may have taken effect."
+
+
+def failed(call: ToolCall, reason: str) -> ToolResult:
+    return ToolResult(call, f"Error: {reason}", is_error=True)
+
+
+def record_of(asked: ToolCall, result: ToolResult) -> Result:
+    # File names from the system can hold lone surrogates, which no prompt can.
+    text = result.text.encode(errors="backslashreplace").decode()
+    return Result(
+        message=Message("tool", text, tool_call_id=asked.id, name=asked.name),
+        is_error=result.is_error,
+        rewritten=None if result.call == asked else result.call.arguments,
+    )
+
+
+@dataclass
+class _Job:
+    call: ToolCall
+    running: Future[ToolResult] | None = None
+    result: ToolResult | None = None
+
+
+class Batch:
+    def __init__(
+        self, calls: Sequence[ToolCall], toolbox: Toolbox, hooks: Hooks, control: Control
+    ) -> None:
+        self._jobs = [_Job(call) for call in calls]
+        self._toolbox = toolbox
+        self._hooks = hooks
+        self._control = control
+
+    def start(self) -> None:
+        """Hooks go first and one at a time, because they may be asking a person."""
+        for job in self._jobs:
+            self._control.check()
+            self._admit(job)
+        self._control.check()
+        for job in self._jobs:
+            if job.result is None:
+                job.running = self._control.start(self._run(job.call))
+
+    def result(self, index: int) -> ToolResult:
+        """Waits for it. Once the turn is halted it does not, and says what became of the call."""
+        job = self._jobs[index]
+        if job.result is None:
+            job.result = self._outcome(job.call, job.running)
+        return job.result
+
+    def stop(self) -> None:
+        for job in self._jobs:
+            if job.running:
+                job.running.cancel()
+
+    def _admit(self, job: _Job) -> None:
+        fault = self._toolbox.fault_in(job.call)
+        if fault is None:
+            try:
+                job.call = self._hooks.call(job.call, self._control.wait)
+                fault = self._toolbox.fault_in(job.call)
+            except Exception as error:
+                fault = _refusal(error, "The call was not run")
+        if fault is not None:
+            job.result = failed(job.call, fault)
+
+    async def _run(self, call: ToolCall) -> ToolResult:
+        try:
+            return ToolResult(call, await self._toolbox.by_name[call.name].run(call.arguments))
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # A tool's sys.exit() would end the event loop.
+            return failed(call, describe(error))
+
+    def _outcome(self, call: ToolCall, running: Future[ToolResult] | None) -> ToolResult:
+        if running is None:
+            return failed(call, NOT_RUN)
+        try:
+            return self._hooks.result(self._control.wait_for(running), self._control.wait)
+        except (CancelledError, Halted):
+            return failed(call, UNFINISHED if self._control.reason else "The call was cancelled.")
+        except Exception as error:
+            return failed(call, _refusal(error, "The call ran, but its result is withheld"))
+
+
+def _refusal(error: Exception, consequence: str) -> str:
+    """A hook that fails denies. What it raised may hold what it was to hide from the model."""
+    if isinstance(error, DeniedError):
+        return str(error)
+    warnings.warn(f"A hook failed. {describe(error)}", FurcaWarning, stacklevel=1)
+    return f"{consequence}, because a hook failed."

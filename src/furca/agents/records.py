@@ -1,0 +1,104 @@
+"""The lines of an agent's log."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
+
+from furca.core.conversation import message_to_dict, parse_messages
+from furca.core.events import FinishReason
+from furca.core.messages import Message
+
+VERSION = 1
+
+EndReason: TypeAlias = Literal[
+    "stop", "length", "cancelled", "max_steps", "max_tokens", "max_seconds"
+]
+
+_Message: TypeAlias = Annotated[
+    Message,
+    PlainValidator(lambda value: parse_messages([value], images=True)[0]),
+    PlainSerializer(message_to_dict),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    type: Literal["furca-agent-log"] = "furca-agent-log"
+    version: int = VERSION
+    model: str | None
+    """The name that the conversation began with, if the model was given by name."""
+    system: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompt:
+    """Opens a turn."""
+
+    type: Literal["prompt"] = "prompt"
+    message: _Message
+    tools: tuple[str, ...]
+    """The names on offer, so that a resume can tell a forgotten tool from an invented one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One reply of the model, and what it cost."""
+
+    type: Literal["step"] = "step"
+    message: _Message
+    finish_reason: FinishReason
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `input_tokens` that was reused, not computed."""
+    output_tokens: int = 0
+    unparsed: str = ""
+    """Markup that looked like a call but was broken or cut off."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Answers the first call that has no result yet."""
+
+    type: Literal["result"] = "result"
+    message: _Message
+    is_error: bool
+    rewritten: dict[str, Any] | None = None
+    """The arguments that the tool got, if a hook changed them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sent:
+    """A message that waits for the next model call."""
+
+    type: Literal["sent"] = "sent"
+    message: _Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivered:
+    """The waiting messages enter the conversation here."""
+
+    type: Literal["delivered"] = "delivered"
+
+
+@dataclass(frozen=True, kw_only=True)
+class End:
+    type: Literal["end"] = "end"
+    reason: EndReason
+
+
+Record: TypeAlias = Header | Prompt | Step | Result | Sent | Delivered | End
+
+_RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+
+HEADER_START = b'{"type":"furca-agent-log"'
+
+
+def encode(record: Record) -> bytes:
+    return _RECORD.dump_json(record) + b"\n"
+
+
+def decode(value: object) -> Record:
+    """The record that a line's JSON value stands for, or a ValueError."""
+    return _RECORD.validate_python(value)
