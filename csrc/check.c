@@ -76,6 +76,24 @@ const char *program_check(const program_plan *plan) {
     return NULL;
 }
 
+static const char *taps_check(const program_plan *plan, const step *s, size_t wanted_rows) {
+    if (s->first_op > plan->op_count) return "first operation out of range";
+    for (size_t i = 0; i < s->tap_count; i++) {
+        const tap *t = &s->taps[i];
+        if (t->op < (i ? t[-1].op : 0) || (size_t)t->op >= plan->op_count)
+            return "tap out of range or order";
+        if (t->action < 0 || t->action >= TAP_COUNT) return "unknown tap";
+        const op *o = &plan->ops[t->op];
+        size_t rows = o->wanted_rows_only ? wanted_rows : s->rows;
+        if (t->first_row < 0 || t->rows < 1 || (size_t)t->first_row + (size_t)t->rows > rows)
+            return "a tap's rows are out of range";
+        size_t floats = buffer_width(plan, o->output) * (t->action == TAP_READ ? t->rows : 1);
+        if (t->offset < 0 || (size_t)t->offset + floats > s->value_floats)
+            return "a tap's values are out of range";
+    }
+    return NULL;
+}
+
 const char *step_check(const program_plan *plan, const step *s) {
     size_t rows = 0, wanted_rows = 0, pages = 0;
     for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
@@ -94,5 +112,5 @@ const char *step_check(const program_plan *plan, const step *s) {
     for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++)
         for (size_t row = 0; o->code == OP_EMBED && row < rows; row++)
             if (s->tokens[row] < 0 || s->tokens[row] >= o->size) return "token out of range";
-    return NULL;
+    return taps_check(plan, s, wanted_rows);
 }

@@ -7,7 +7,7 @@
 
 static const char PROGRAM[] = "furca.program";
 
-enum { PLAN_VIEWS = 4 };
+enum { PLAN_VIEWS = 4, STEP_VIEWS = 6 };
 
 typedef struct {
     program *program;
@@ -134,19 +134,25 @@ static PyObject *create_program(PyObject *module, PyObject *args) {
 
 static PyObject *run(PyObject *module, PyObject *args) {
     PyObject *capsule;
-    Py_buffer v[4];
-    if (!PyArg_ParseTuple(args, "Oy*y*y*w*", &capsule, &v[0], &v[1], &v[2], &v[3])) return NULL;
+    Py_buffer v[STEP_VIEWS] = {0};
+    Py_ssize_t first_op = 0;
+    if (!PyArg_ParseTuple(args, "Oy*y*y*w*|y*w*n", &capsule, &v[0], &v[1], &v[2], &v[3], &v[4],
+                          &v[5], &first_op))
+        return NULL;
     step s = {
         .tokens = v[0].buf, .rows = count_of(&v[0], sizeof(int32_t)),
         .spans = v[1].buf, .span_count = count_of(&v[1], sizeof(span)),
         .pages = v[2].buf, .page_count = count_of(&v[2], sizeof(int32_t)),
         .output = v[3].buf, .output_floats = count_of(&v[3], sizeof(float)),
+        .taps = v[4].buf, .tap_count = count_of(&v[4], sizeof(tap)),
+        .values = v[5].buf, .value_floats = count_of(&v[5], sizeof(float)),
+        .first_op = (size_t)first_op,
     };
     held_program *held = PyCapsule_GetPointer(capsule, PROGRAM);
-    const char *fault = !held               ? "not a program"
-                        : held->running     ? "the program is already running"
-                        : !aligned(v, 4, 4) ? "misaligned memory"
-                                            : step_check(&held->program->plan, &s);
+    const char *fault = !held                        ? "not a program"
+                        : held->running              ? "the program is already running"
+                        : !aligned(v, STEP_VIEWS, 4) ? "misaligned memory"
+                                                     : step_check(&held->program->plan, &s);
     if (!fault) {
         held->running = true;
         Py_BEGIN_ALLOW_THREADS
@@ -154,7 +160,7 @@ static PyObject *run(PyObject *module, PyObject *args) {
         Py_END_ALLOW_THREADS
         held->running = false;
     }
-    release(v, 4);
+    release(v, STEP_VIEWS);
     return fault ? refuse(fault) : Py_NewRef(Py_None);
 }
 

@@ -41,6 +41,10 @@ size_t run_linear(const op_call *);
 void run_attention(const op_call *);
 struct attention_scratch *attention_scratch_create(size_t max_rows);
 
+/* Runs the taps from number `first` on that belong to operations before `end_op`. Returns the
+ * number of the next. */
+size_t run_taps(const program *, const step *, size_t first, size_t end_op);
+
 /* Some rows of a matrix, from a channel that starts a panel. */
 typedef struct {
     weight_format format;

@@ -66,12 +66,15 @@ void program_run(program *self, const step *s) {
     fenv_t mode = float_mode_enter();
     size_t wanted_rows = index_rows(self, s);
     self->buffers[0] = s->output;
-    for (const op *o = self->plan.ops; o < self->plan.ops + self->plan.op_count; o++) {
+    size_t taps_done = run_taps(self, s, 0, s->first_op);
+    const op *ops = self->plan.ops;
+    for (const op *o = ops + s->first_op; o < ops + self->plan.op_count; o++) {
         op_call call = {self, s, o, o->wanted_rows_only ? wanted_rows : s->rows};
         if (call.rows == 0) continue;
         if (o->code == OP_LINEAR) o += run_linear(&call) - 1;
         else if (o->code == OP_ATTENTION) run_attention(&call);
         else run_rowwise(&call);
+        taps_done = run_taps(self, s, taps_done, (size_t)(o - ops) + 1);
     }
     float_mode_leave(&mode);
 }

@@ -35,6 +35,16 @@ typedef struct {
     int32_t wanted_rows; /* how many of its last rows need the program's output */
 } span;
 
+typedef enum { TAP_READ, TAP_MULTIPLY, TAP_ADD, TAP_SET, TAP_COUNT } tap_action;
+
+/* Reads or edits some rows of an operation's output, before anything else sees them. A read fills
+ * the step's `values` from `offset` on. An edit applies the one row there to each of its rows. */
+typedef struct {
+    int32_t op, action;
+    int32_t first_row, rows; /* among the wanted rows, if the operation runs only on those */
+    int32_t offset;
+} tap;
+
 typedef struct {
     const op *ops;
     size_t op_count;
@@ -55,6 +65,11 @@ typedef struct {
     size_t page_count;
     float *output;
     size_t output_floats;
+    const tap *taps; /* in the order of their operations */
+    size_t tap_count;
+    float *values;
+    size_t value_floats;
+    size_t first_op; /* those before it are skipped, but their taps still apply */
 } step;
 
 typedef struct {

@@ -7,7 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from furca import testing
+    from furca import capture, steer, testing
+    from furca.core.captures import Capture
+    from furca.core.chat import Stop
     from furca.core.costs import Budget, Cost, Estimate, MemoryUse
     from furca.core.errors import (
         BudgetError,
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
     from furca.core.messages import Message, Raw, Tool, ToolCall
     from furca.core.sampling import Sampling
     from furca.core.usage import Usage
-    from furca.runtime.generation import Generation, Snapshot, Stop
+    from furca.runtime.generation import Generation, Snapshot
     from furca.runtime.loading import load
     from furca.runtime.model import Model
     from furca.turns.turn import Turn, parse_turn
@@ -49,6 +51,7 @@ __all__ = [
     "CallArguments",
     "CallEnd",
     "CallStart",
+    "Capture",
     "ContextOverflowError",
     "Cost",
     "EngineError",
@@ -81,8 +84,10 @@ __all__ = [
     "Unparsed",
     "UnsupportedError",
     "Usage",
+    "capture",
     "load",
     "parse_turn",
+    "steer",
     "testing",
 ]
 
@@ -94,6 +99,8 @@ _HOMES = (
     "core.messages",
     "core.sampling",
     "core.usage",
+    "core.chat",
+    "core.captures",
     "turns.turn",
     "runtime.generation",
     "runtime.loading",
@@ -103,8 +110,8 @@ _HOMES = (
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "testing":
-            return importlib.import_module("furca.testing")
+        if name in ("capture", "steer", "testing"):
+            return importlib.import_module(f"furca.{name}")
         for home in _HOMES if name in __all__ else ():
             module = importlib.import_module(f"furca.{home}")
             if hasattr(module, name):

@@ -45,7 +45,15 @@ def create_program(
     /,
 ) -> Program: ...
 def run(
-    program: Program, tokens: _Memory, spans: _Memory, pages: _Memory, output: _Memory, /
+    program: Program,
+    tokens: _Memory,
+    spans: _Memory,
+    pages: _Memory,
+    output: _Memory,
+    taps: _Memory = ...,
+    values: _Memory = ...,
+    first_op: int = 0,
+    /,
 ) -> None:
     """Run one step, with the GIL released."""
 

@@ -36,10 +36,11 @@ class _RemoteCore:
     def create_program(self, isa, *arguments):
         return arguments
 
-    def run(self, program, tokens, spans, pages, output):
-        self._call("run", *program, tokens, spans, pages, output)
-        self._answer_into(program[4])
-        self._answer_into(output)
+    def run(self, program, tokens, spans, pages, output, taps=b"", values=None, first_op=0):
+        values = bytearray() if values is None else values
+        self._call("run", *program, tokens, spans, pages, output, taps, values, first_op)
+        for memory in (program[4], output, values):
+            self._answer_into(memory)
 
     def draw(self, isa, logits, temperature, top_k, top_p, min_p, surprise, random):
         limits = map(float, (top_p, min_p, surprise))

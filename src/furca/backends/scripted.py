@@ -1,7 +1,7 @@
 """A backend with no weights, whose logits spell replies given in advance."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, pages_for
 from furca.backends.seam import Abilities, Cue, Logits, Work
+from furca.core.captures import Point
 
 TOKEN_BYTES = 4
 
@@ -44,6 +45,7 @@ class ScriptedBackend(PagedBackend):
     ) -> None:
         super().__init__(PAGE_TOKENS * TOKEN_BYTES, pages_for(capacity_tokens))
         self.vocabulary_size = vocabulary_size
+        self.points: Mapping[str, Point] = {}
         self._next_script = next_script
         self._stop_id = stop_id
         self._errors: list[Exception] = []
@@ -63,6 +65,9 @@ class ScriptedBackend(PagedBackend):
             for work in batch:
                 self._read(work.state, work.tokens)
         return [self._spell(work) for work in batch]
+
+    def lens(self, residuals: NDArray[np.float32]) -> Logits:
+        raise ValueError("A script has no layers.")
 
     def _read(self, state: PagedState, tokens: Sequence[int]) -> None:
         self._extend(state, len(tokens))

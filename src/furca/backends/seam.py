@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from furca.core.captures import Point
 from furca.core.sampling import Sampling
 
 Logits: TypeAlias = NDArray[np.float32]
@@ -36,6 +37,16 @@ class State(Protocol):
 S = TypeVar("S", bound=State)
 
 
+class Tap(NamedTuple):
+    """A read or an edit of a point, at some of a work's tokens."""
+
+    point: str
+    action: Literal["read", "multiply", "add", "set"]
+    rows: range
+    values: NDArray[np.float32]
+    """For a read, a row for each token, which the backend fills. For an edit, one row for all."""
+
+
 @dataclass(frozen=True)
 class Work(Generic[S]):
     """One sequence's part of a step."""
@@ -45,6 +56,8 @@ class Work(Generic[S]):
     logit_rows: int
     """How many of the last tokens need logits."""
     cue: Cue = ()
+    taps: Sequence[Tap] = ()
+    """Those of one point apply in this order."""
 
 
 class Backend(Protocol[S]):
@@ -57,6 +70,8 @@ class Backend(Protocol[S]):
     vocabulary_size: int
     step_tokens: int
     """The most tokens that one step takes."""
+    points: Mapping[str, Point]
+    """What can be tapped, in the order of computation. Empty unless the backend is observable."""
 
     @property
     def capacity_bytes(self) -> int:
@@ -76,6 +91,9 @@ class Backend(Protocol[S]):
 
         If it raises (ValueError for a malformed batch), no state has advanced.
         """
+
+    def lens(self, residuals: NDArray[np.float32]) -> Logits:
+        """The logits if each row, of at most `step_tokens`, were the last layer's output."""
 
     def fork(self, state: S) -> S: ...
 

@@ -37,6 +37,17 @@ def flag(name: str, value: object) -> bool:
     return value
 
 
+def checked_slice(name: str, value: object) -> slice:
+    if not isinstance(value, slice):
+        raise InvalidInputError(f"{name} must be a slice, not {_shown(value)}.")
+    start, stop = (
+        None if end is None else whole_number(f"{name} bound", end, -(2**31), 2**31)
+        for end in (value.start, value.stop)
+    )
+    step = None if value.step is None else whole_number(f"{name} step", value.step, 1, 2**31)
+    return slice(start, stop, step)
+
+
 def token_ids(name: str, values: Iterable[object], vocabulary_size: int) -> list[int]:
     return [
         value

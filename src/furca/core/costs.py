@@ -43,6 +43,8 @@ class Estimate:
     """The most that memory in use can rise over the predictions asked about."""
     input_tokens: int
     """The most tokens that the model reads for them, pending input included once."""
+    capture_bytes: int = 0
+    """The most that they capture."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,3 +19,5 @@ class Usage:
     """Whether cached state was dropped to make room for it."""
     state_tokens: int
     """How many tokens its own model state holds (at its end, once it has ended)."""
+    captured_bytes: int = 0
+    """What it has charged to its capture budget. A restore refunds none of it."""

@@ -9,6 +9,7 @@ from furca.backends.seam import Backend, State
 from furca.core.costs import Cost, Estimate
 from furca.engine.budget import Ledger
 from furca.engine.memory import Memory
+from furca.engine.prefix_tree import common_length
 from furca.engine.sequence import Sequence
 from furca.engine.slot import Slot
 
@@ -28,24 +29,29 @@ class Branching:
         growth_bytes = self._backend.growth_bytes(state, input_tokens)
         if slot.state is None:
             self._backend.free(state)
+        probes, timeline = slot.sequence.probes, slot.sequence.timeline
         return Estimate(
             snapshot=self._cost(slot, snapshots=1),
             fork=self._cost(slot, branches=1),
             growth_bytes=growth_bytes,
             input_tokens=input_tokens,
+            capture_bytes=probes.recorder.most_bytes(timeline, predictions) if probes else 0,
         )
 
-    def snapshot(self, source: Slot) -> Slot:
+    def snapshot(self, source: Slot, count: int | None = None) -> Slot:
+        """With a count, of the source as it was when it had generated that many tokens."""
         with self._ledger.reserve(self._cost(source, snapshots=1), "a snapshot") as reservation:
-            slot = Slot(source.model_name, source.sequence.copy(), reservation=reservation)
-            self._memory.install(slot, self._fork_state(source))
+            sequence = source.sequence.copy() if count is None else source.sequence.rewound(count)
+            slot = Slot(source.model_name, sequence, reservation=reservation)
+            self._inherit_state(slot, source)
         return slot
 
     def fork(self, snapshot: Slot, sequence: Sequence) -> Slot:
-        """`sequence` is a copy of the snapshot's, perhaps with other settings."""
+        """`sequence` is a copy of the snapshot's, perhaps with other settings or probes."""
         with self._ledger.reserve(self._cost(snapshot, branches=1), "a fork") as reservation:
             slot = Slot(snapshot.model_name, sequence, reservation=reservation)
-            self._memory.install(slot, self._fork_state(snapshot))
+            slot.reserve_captures()
+            self._inherit_state(slot, snapshot)
         slot.note_prompt_read(reused=True)
         self.release_if_ended(slot)
         return slot
@@ -66,6 +72,7 @@ class Branching:
             slot.tally.cached_tokens = 0
             slot.tally.begin_prompt()
         slot.sequence, slot.error = sequence, None
+        slot.tally.capture_grant = None
         slot.epoch += 1
         slot.reservation = reservation if readmit else previous
         slot.note_prompt_read(reused=True)
@@ -77,12 +84,24 @@ class Branching:
             self._memory.install(slot, None)
             self._ledger.release(slot.reservation)
 
+    def _inherit_state(self, slot: Slot, source: Slot) -> None:
+        """As much of the source's state as the slot would have computed, and need not observe."""
+        if (state := self._fork_state(source)) is not None:
+            shared = common_length(slot.sequence.cache_keys, source.sequence.cache_keys)
+            length = self._backend.resume_point(state, min(shared, slot.reusable_tokens))
+            if length < state.length:
+                self._backend.truncate(state, length)
+        self._memory.install(slot, state)
+
     def _fork_state(self, slot: Slot) -> State | None:
         return None if slot.state is None else self._backend.fork(slot.state)
 
     def _cost(self, slot: Slot, *, snapshots: int = 0, branches: int = 0) -> Cost | None:
         sequence, state = slot.sequence, slot.state
-        lists = _POINTER_BYTES * (len(sequence.tokens) + len(sequence.output) + len(sequence.turn))
+        records = sequence.probes.recorder.records if sequence.probes else []
+        captured = sequence.probes.recorder.held_bytes if sequence.probes else 0
+        items = sum(map(len, (sequence.tokens, sequence.output, sequence.turn, records)))
+        lists = _POINTER_BYTES * items
         held = 0 if state is None else self._backend.held_bytes(state)
         copied = 0 if state is None else self._backend.fork_bytes(state)
         if held is None or copied is None:
@@ -90,6 +109,6 @@ class Branching:
         return Cost(
             snapshots=snapshots,
             branches=branches,
-            retained_bytes=lists + held,
+            retained_bytes=lists + held + captured,
             copied_bytes=lists + copied,
         )

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from furca.backends.seam import Backend, Logits
+from furca.backends.seam import Backend, Logits, Work
 from furca.core.costs import Budget, MemoryUse
-from furca.core.errors import FurcaError, MemoryLimitError
+from furca.core.errors import BudgetError, FurcaError, MemoryLimitError
 from furca.core.events import EndedBy, Prefill
 from furca.core.units import format_bytes
 from furca.engine.branching import Branching
@@ -17,6 +17,7 @@ from furca.engine.prefix_tree import PrefixTree
 from furca.engine.sampler import Sampler
 from furca.engine.scheduler import Scheduler
 from furca.engine.slot import Slot
+from furca.engine.transforms import LogitReader
 from furca.store.blocks import BlockStore
 
 
@@ -36,24 +37,28 @@ class Engine:
         self._disk = DiskTier(store, state_key, backend, tree, wake) if store else None
         self._ledger = Ledger(budget)
         self._sampler = Sampler()
+        self._lens = LogitReader(backend)
         self.memory = Memory(backend, tree, self._disk)
         self.branching = Branching(backend, self.memory, self._ledger)
         self._scheduler = Scheduler(backend, self.memory)
 
     def step(self, runnable: list[Slot]) -> None:
         started = time.perf_counter()
+        if not all(map(self._reserve_captures, runnable)):
+            return
         plan = self._scheduler.plan(runnable)
         if plan.too_large:
             self._fail(plan.too_large, self._too_large(plan.too_large))
             return
         results = self._backend.run(list(plan.work.values()))
         seconds = time.perf_counter() - started
-        for slot, result in zip(plan.work, results, strict=True):
+        for (slot, work), result in zip(plan.work.items(), results, strict=True):
             self._account(slot, seconds)
             if isinstance(result, Exception):
                 self._fail(slot, result)
                 continue
             try:
+                self._record(slot, work)
                 self._commit(slot, result)
             except FurcaError as error:
                 self._fail(slot, error)
@@ -95,6 +100,21 @@ class Engine:
         """Wait until the disk tier has all that it is owed."""
         if self._disk:
             self._disk.flush()
+
+    def _reserve_captures(self, slot: Slot) -> bool:
+        try:
+            slot.reserve_captures()
+        except BudgetError as error:
+            self._fail(slot, error)
+        return not slot.error
+
+    def _record(self, slot: Slot, work: Work[Any]) -> None:
+        sequence, grant, stop = slot.sequence, slot.tally.capture_grant, slot.computed_tokens
+        if sequence.probes and grant:
+            chunk = range(stop - len(work.tokens), stop)
+            sequence.probes.recorder.record(sequence.timeline, chunk, work.taps, grant, self._lens)
+            if not slot.tokens_owed:
+                slot.tally.capture_grant = None
 
     def _account(self, slot: Slot, seconds: float) -> None:
         self.memory.advanced(slot)

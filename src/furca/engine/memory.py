@@ -62,11 +62,12 @@ class Memory:
             self._unpublished[slot] = None
 
     def persist(self, slot: Slot) -> None:
-        """Have the disk tier keep what the slot has read."""
+        """Have the disk tier keep what the slot has read. Steered state stays in memory."""
         scope = slot.sequence.origin.cache_scope
         if self._disk and scope is not None and slot.computed_tokens:
             self.publish(slot)
-            self._disk.keep(scope, slot.sequence.tokens[: slot.computed_tokens])
+            if tokens := slot.sequence.unsteered_tokens[: slot.computed_tokens]:
+                self._disk.keep(scope, tokens)
 
     def persist_all(self) -> None:
         for slot in self._holders:
@@ -76,7 +77,7 @@ class Memory:
         """Let others reuse what the slot has read."""
         scope = slot.sequence.origin.cache_scope
         if scope is not None and slot.state is not None and slot.state.length:
-            self._tree.insert(scope, slot.sequence.tokens[: slot.state.length], slot.state)
+            self._tree.insert(scope, slot.sequence.cache_keys[: slot.state.length], slot.state)
         self._unpublished.pop(slot, None)
 
     def publish_all(self) -> None:
@@ -88,7 +89,7 @@ class Memory:
         scope = slot.sequence.origin.cache_scope
         if scope is None or slot.reusable_tokens <= slot.computed_tokens:
             return
-        match = self._tree.longest(scope, slot.sequence.tokens[: slot.reusable_tokens])
+        match = self._tree.longest(scope, slot.sequence.cache_keys[: slot.reusable_tokens])
         if match and match.length > slot.computed_tokens:
             state = self._backend.fork(match.state)
             self._backend.truncate(state, match.length)
@@ -101,8 +102,10 @@ class Memory:
         if not self._disk or scope is None or slot in self._asked_disk:
             return False
         self._asked_disk.add(slot)
-        found = False
-        for block in self._disk.read(scope, slot.sequence.tokens[: slot.reusable_tokens], start):
+        found, wanted = False, slot.sequence.unsteered_tokens[: slot.reusable_tokens]
+        if len(wanted) <= start:
+            return False
+        for block in self._disk.read(scope, wanted, start):
             found, tokens = True, len(block.tokens)
             if not self.load(slot, block.start, tokens, block.data, promised_bytes, running):
                 break
@@ -140,7 +143,7 @@ class Memory:
         scope = slot.sequence.origin.cache_scope
         if state is None and scope is not None:
             self.publish_all()
-            if match := self._tree.longest(scope, slot.sequence.tokens[: slot.reusable_tokens]):
+            if match := self._tree.longest(scope, slot.sequence.cache_keys[: slot.reusable_tokens]):
                 state, length = match.state, match.length
         spans = [(at, min(at + BLOCK_TOKENS, length)) for at in range(0, length, BLOCK_TOKENS)]
         return [(b - a, self._backend.export_block(state, a, b)) for a, b in spans]

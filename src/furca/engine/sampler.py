@@ -79,13 +79,16 @@ class Sampler:
     def score(self, logits: Logits, token: int, alternatives: int) -> Token:
         """The token with its log probability, and those of the likeliest tokens."""
         normalizer = self._normalizer(logits)
-        best = [(i, float(logits[i]) - normalizer) for i in _likeliest(logits, alternatives)]
+        best = [(i, float(logits[i]) - normalizer) for i in likeliest(logits, alternatives)]
         return Token(token, float(logits[token]) - normalizer, tuple(best))
 
     def _normalizer(self, logits: Logits) -> float:
         normalizer = _core.log_normalizer(self._isa, logits)
         if not math.isfinite(normalizer):
-            raise ModelFileError("The model's logits are not finite. Its weights may be damaged.")
+            raise ModelFileError(
+                "The model's logits are not finite. Its weights may be damaged, or an "
+                "intervention too strong."
+            )
         return normalizer
 
 
@@ -107,7 +110,7 @@ def _adjusted(logits: Logits, settings: Sampling, context: Sequence[int], genera
     return scores
 
 
-def _likeliest(logits: Logits, count: int) -> list[int]:
+def likeliest(logits: Logits, count: int) -> list[int]:
     """Best first, and ties by lowest id."""
     if not count:
         return []

@@ -88,9 +88,12 @@ class Scheduler:
 
     def _work(self, slot: Slot, count: int) -> Work[Any]:
         start = slot.computed_tokens
-        logit_rows = max(start + count - max(slot.reusable_tokens, start), 0)
-        tokens = slot.sequence.tokens[start : start + count]
-        return Work(self._memory.state_of(slot), tokens, logit_rows, slot.sequence.cue)
+        stop, sequence, grant = start + count, slot.sequence, slot.tally.capture_grant
+        logit_rows = max(stop - max(slot.logits_from, start), 0)
+        probes = sequence.probes
+        taps = probes.taps(sequence.timeline, range(start, stop), grant) if probes and grant else ()
+        state = self._memory.state_of(slot)
+        return Work(state, sequence.tokens[start:stop], logit_rows, sequence.cue, taps)
 
 
 def _chunk(slot: Slot, most: int) -> int:
@@ -104,5 +107,5 @@ def _reads_next_for(slot: Slot, other: Slot) -> bool:
         scope is not None
         and scope == other.sequence.origin.cache_scope
         and other.computed_tokens < length <= slot.reusable_tokens
-        and slot.sequence.tokens[:length] == other.sequence.tokens[:length]
+        and slot.sequence.cache_keys[:length] == other.sequence.cache_keys[:length]
     )

@@ -12,7 +12,10 @@ from furca.core.errors import InvalidInputError
 from furca.core.events import CallEnd, EndedBy, FinishReason, Token, TurnEvent
 from furca.core.guide import Guide
 from furca.core.sampling import Sampling
+from furca.engine.prefix_tree import common_length
+from furca.engine.probes import Probes
 from furca.engine.sampler import Sampler
+from furca.engine.timeline import Timeline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,7 @@ class Sequence:
     mirostat_mu: float | None = None
     forced: int | None = None
     ended_by: EndedBy | None = None
+    probes: Probes | None = None
 
     @classmethod
     def opening(
@@ -73,6 +77,20 @@ class Sequence:
         called = self.ended_by == "stop" and any(isinstance(e, CallEnd) for e in self.turn)
         return "tool_calls" if called else self.ended_by
 
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(len(self.tokens), self.prompt_tokens, len(self.output))
+
+    @property
+    def cache_keys(self) -> list[int]:
+        """One for each token. Sequences have the same state as far as they have the same keys."""
+        return self.probes.cache_keys(self.tokens, self.timeline) if self.probes else self.tokens
+
+    @property
+    def unsteered_tokens(self) -> list[int]:
+        """Those before the first that an intervention touches."""
+        return self.tokens[: common_length(self.tokens, self.cache_keys)]
+
     def has_prompt_of(self, other: "Sequence") -> bool:
         same_attempt = self.earlier_input_tokens == other.earlier_input_tokens
         return self.origin is other.origin and same_attempt
@@ -84,7 +102,21 @@ class Sequence:
             tokens=self.tokens.copy(),
             output=self.output.copy(),
             turn=self.turn.copy(),
+            probes=self.probes and self.probes.copy(),
         )
+
+    def rewound(self, count: int) -> "Sequence":
+        """A copy that is about to choose what follows its first `count` generated tokens."""
+        if count == len(self.output):
+            return self.copy()
+        if count and self.mirostat_mu is not None:
+            raise InvalidInputError(
+                "Mirostat keeps no past state to go back to. Take snapshots as the reply goes."
+            )
+        earlier = Sequence.opening(self.origin, self.sampling, self.max_tokens, self.cue)
+        earlier.replay(self.output[:count])
+        earlier.probes = self.probes and self.probes.rewound(earlier.timeline)
+        return earlier
 
     def with_limit(self, max_tokens: int) -> "Sequence":
         """A copy with another token limit. One that had only run into its limit goes on."""
@@ -97,6 +129,7 @@ class Sequence:
             limited = Sequence.opening(self.origin, self.sampling, max_tokens, self.cue)
             limited.replay(self.output)
             limited.mirostat_mu = self.mirostat_mu
+            limited.probes = self.probes and self.probes.rewound(limited.timeline)
             return limited
         limited = self.copy()
         limited.max_tokens = max_tokens
@@ -146,6 +179,7 @@ class Sequence:
             self.earlier_input_tokens += self.prompt_tokens
             self.tokens, self.next_prompt, self.cue = self.next_prompt, None, cue
             self.prompt_tokens = len(self.tokens)
+            self.probes = self.probes and self.probes.rewound(self.timeline)
 
     def replay(self, output: Iterable[Token]) -> None:
         for token in output:

@@ -10,6 +10,7 @@ from furca.backends.seam import Logits, State
 from furca.core.events import Event, Finished
 from furca.core.usage import Usage
 from furca.engine.budget import Reservation
+from furca.engine.recorder import Grant
 from furca.engine.sequence import Sequence
 
 _arrivals = itertools.count()
@@ -29,6 +30,9 @@ class Tally:
     peak_memory_pressure: float = 0.0
     evicted_cache: bool = False
     final_state_tokens: int = 0
+    captured_bytes: int = 0
+    capture_grant: Grant | None = None
+    """What has been reserved for the prediction in progress."""
 
     def begin_prompt(self) -> None:
         self.prompt_tokens_read = self.furthest_tokens = 0
@@ -61,9 +65,16 @@ class Slot:
         return len(self.sequence.tokens) - self.computed_tokens
 
     @property
-    def reusable_tokens(self) -> int:
-        """State holds no logits, so reuse stops before the first position that wants them."""
+    def logits_from(self) -> int:
+        """The first position whose logits are still wanted."""
         return self.logits_given if self.on_logits else len(self.sequence.tokens) - 1
+
+    @property
+    def reusable_tokens(self) -> int:
+        """State holds no logits or activations, so reuse stops where the first are wanted."""
+        if probes := self.sequence.probes:
+            return min(self.logits_from, probes.recorder.first_wanted(self.sequence.timeline))
+        return self.logits_from
 
     @property
     def runnable(self) -> bool:
@@ -82,8 +93,17 @@ class Slot:
             decode_seconds=tally.decode_seconds,
             peak_memory_pressure=tally.peak_memory_pressure,
             evicted_cache=tally.evicted_cache,
+            captured_bytes=tally.captured_bytes,
             state_tokens=tally.final_state_tokens if sequence.ended_by else self.computed_tokens,
         )
+
+    def reserve_captures(self) -> None:
+        """Charge the next prediction's captures before any is computed, or raise BudgetError."""
+        sequence, tally = self.sequence, self.tally
+        if sequence.probes and not (tally.capture_grant or sequence.ended_by):
+            recorder = sequence.probes.recorder
+            tally.capture_grant = recorder.grant(sequence.timeline, tally.captured_bytes)
+            tally.captured_bytes += tally.capture_grant.size_bytes
 
     def note_prompt_read(self, *, reused: bool) -> None:
         read = min(self.computed_tokens, self.sequence.prompt_tokens)

@@ -1,131 +1,28 @@
 """A generation, as its user sees it."""
 
-import os
-from collections.abc import Callable, Collection, Iterator
-from enum import Enum
-from typing import Final, Self, TypeAlias, TypeVar, Unpack
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Self, TypeAlias, TypeVar, Unpack
 
+from furca.core.captures import Capture, CaptureBudget
+from furca.core.chat import Stop
 from furca.core.checks import whole_number
-from furca.core.costs import Estimate
 from furca.core.errors import InvalidInputError, SnapshotError
-from furca.core.events import Event, FinishReason, Token
-from furca.core.messages import Message, ToolCall
-from furca.core.sampling import Sampling, SamplingChanges
+from furca.core.events import Event, Token
+from furca.core.interventions import Intervention
+from furca.core.sampling import SamplingChanges
 from furca.core.usage import Usage
+from furca.engine.probes import replanned
 from furca.engine.slot import Slot
-from furca.runtime import snapshot_file
+from furca.runtime.branch import Branch
 from furca.runtime.host import Host
 from furca.runtime.request import Request
-from furca.turns.turn import Turn, fold
-
-
-class Verdict(Enum):
-    STOP = "stop"
-
-
-Stop: Final = Verdict.STOP
-"""What a token callback returns to end the generation at that token."""
 
 TokenCallback: TypeAlias = Callable[[Token], object]
 
 T = TypeVar("T")
 
 
-class _Branch:
-    """What a generation and a snapshot have in common: a history, a cost and a file form."""
-
-    def __init__(self, host: Host, slot: Slot, request: Request) -> None:
-        self._host = host
-        self._slot = slot
-        self._request = request
-        self._release = host.release_with(self, slot)
-
-    @property
-    def text(self) -> str:
-        return self._turn.text
-
-    @property
-    def reasoning(self) -> str:
-        return self._turn.reasoning
-
-    @property
-    def tool_calls(self) -> list[ToolCall]:
-        return self._turn.tool_calls
-
-    @property
-    def unparsed(self) -> list[str]:
-        """The spans that looked like calls but failed to parse or were cut off."""
-        return self._turn.unparsed
-
-    @property
-    def stop_string(self) -> str | None:
-        """The one of `stop` that ended the reply, if any did."""
-        return self._slot.sequence.guide.stop_string
-
-    @property
-    def tokens(self) -> list[int]:
-        """Those generated so far, with the stop token if one ended the reply."""
-        return [token.id for token in self._slot.sequence.output[:]]
-
-    @property
-    def logprobs(self) -> list[float]:
-        """Of each token, before temperature, penalties and masks."""
-        return [token.logprob for token in self._slot.sequence.output[:]]
-
-    @property
-    def alternatives(self) -> list[tuple[tuple[int, float], ...]]:
-        """At each token, the `top_logprobs` likeliest as (id, logprob)."""
-        return [token.alternatives for token in self._slot.sequence.output[:]]
-
-    @property
-    def prompt_tokens(self) -> list[int]:
-        return list(self._slot.sequence.origin.prompt)
-
-    @property
-    def messages(self) -> list[Message]:
-        """The conversation with the reply so far, or nothing if the prompt was not a chat."""
-        asked, turn = list(self._request.messages), self._turn
-        begun = asked.pop() if self._request.continue_last else Message("assistant")
-        reply = Message(
-            "assistant",
-            begun.content + turn.text,
-            begun.reasoning + turn.reasoning,
-            tuple(turn.tool_calls),
-        )
-        return [*asked, reply] if self._request.messages else []
-
-    @property
-    def sampling(self) -> Sampling:
-        return self._slot.sequence.sampling
-
-    @property
-    def finish_reason(self) -> FinishReason | None:
-        return self._slot.sequence.finish_reason
-
-    def estimate(self, predictions: int = 1) -> Estimate:
-        """What a snapshot, a fork and the next predictions would cost. Allocates nothing."""
-        count = whole_number("predictions", predictions, 0)
-        branching = self._host.engine.branching
-        return self._call(lambda: branching.estimate(self._slot, count))
-
-    def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
-        """Write a file to resume from. With `state`, resuming need not read the tokens again."""
-
-        def gather() -> snapshot_file.Contents:
-            blocks = self._host.engine.memory.export(self._slot) if state else []
-            return snapshot_file.Contents(self._slot.sequence.copy(), self._request, blocks)
-
-        snapshot_file.write(path, self._host.facts.identity, self._call(gather))
-
-    @property
-    def _turn(self) -> Turn:
-        return fold(self._slot.sequence.turn, "stop")
-
-    def _call(self, action: Callable[[], T]) -> T:
-        return self._host.loop.call(action)
-
-
-class Generation(_Branch):
+class Generation(Branch):
     """Advances only while it is stepped, iterated or run. Any thread may control it."""
 
     def __init__(
@@ -200,11 +97,16 @@ class Generation(_Branch):
 
         self._call(change)
 
-    def snapshot(self) -> "Snapshot":
-        branching = self._host.engine.branching
-        return self._call(
-            lambda: Snapshot(self._host, branching.snapshot(self._slot), self._request)
-        )
+    def snapshot(self, at: int | None = None) -> "Snapshot":
+        """Of now, or of when it had generated `at` tokens, with the settings that it has now."""
+
+        def take() -> Snapshot:
+            generated = len(self._slot.sequence.output)
+            count = None if at is None else whole_number("at", at, 0, generated)
+            slot = self._host.engine.branching.snapshot(self._slot, count)
+            return Snapshot(self._host, slot, self._request)
+
+        return self._call(take)
 
     def restore(self, snapshot: "Snapshot") -> None:
         """Become what the snapshot holds, entirely or not at all. No event is repeated."""
@@ -259,7 +161,7 @@ class Generation(_Branch):
             raise error.with_traceback(None)
 
 
-class Snapshot(_Branch):
+class Snapshot(Branch):
     """A generation at one moment. It never changes, and can be used any number of times."""
 
     def fork(
@@ -267,6 +169,9 @@ class Snapshot(_Branch):
         *,
         max_tokens: int | None = None,
         on_token: TokenCallback | None = None,
+        capture: Iterable[Capture] | None = None,
+        interventions: Iterable[Intervention] | None = None,
+        capture_budget: CaptureBudget | None = None,
         **settings: Unpack[SamplingChanges],
     ) -> Generation:
         """A new generation that goes on from here. `max_tokens` counts from the reply's start."""
@@ -277,8 +182,16 @@ class Snapshot(_Branch):
             sequence = source.copy()
         else:
             sequence = source.with_limit(whole_number("max_tokens", max_tokens, 1))
-        sequence.sampling = sampling
         host, request = self._host, self._request
+        sequence.sampling = sampling
+        sequence.probes = replanned(
+            sequence.probes,
+            sequence.timeline,
+            host.backend,
+            capture=capture,
+            interventions=interventions,
+            capture_budget=capture_budget,
+        )
         fork = host.engine.branching.fork
         return self._call(lambda: Generation(host, fork(self._slot, sequence), request, on_token))
 

@@ -3,21 +3,25 @@
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, Self, Unpack
 
 import numpy as np
 
 from furca.backends.seam import Abilities, Logits
+from furca.core.captures import Capture, CaptureBudget, Point
 from furca.core.checks import flag, known_names, token_ids, whole_number
 from furca.core.costs import MemoryUse
 from furca.core.errors import ContextOverflowError, InvalidInputError
 from furca.core.events import Token
 from furca.core.guide import Unguided
+from furca.core.interventions import Intervention
 from furca.core.sampling import Sampling, SamplingChanges
+from furca.engine.probes import replanned
 from furca.engine.sampler import Sampler
 from furca.engine.sequence import Origin, Sequence
 from furca.engine.slot import Slot
-from furca.runtime.generation import Generation, TokenCallback, run_together
+from furca.runtime.generation import Generation, TokenCallback, check_callback, run_together
 from furca.runtime.host import Host
 from furca.runtime.language import PromptLike
 from furca.runtime.request import ReplyOptions
@@ -26,6 +30,12 @@ from furca.runtime.snapshot_file import SnapshotFile
 
 class StartOptions(ReplyOptions, SamplingChanges, total=False):
     """The rules for a reply and its sampling settings."""
+
+
+_START_OPTIONS = (
+    *StartOptions.__annotations__,
+    *("max_tokens", "on_token", "capture", "interventions", "capture_budget"),
+)
 
 
 class Model:
@@ -61,6 +71,11 @@ class Model:
         return self._host.backend.abilities
 
     @property
+    def points(self) -> Mapping[str, Point]:
+        """What can be captured and steered, by name, in the order of computation."""
+        return MappingProxyType(self._host.backend.points)
+
+    @property
     def reasons(self) -> bool:
         """Whether its chat template has markup for reasoning."""
         return self._host.language.chat.has_reasoning
@@ -78,12 +93,15 @@ class Model:
         on_token: TokenCallback | None = None,
         cache: bool = True,
         cache_scope: str = "",
+        capture: Iterable[Capture] | None = None,
+        interventions: Iterable[Intervention] | None = None,
+        capture_budget: CaptureBudget | None = None,
         **options: Unpack[StartOptions],
     ) -> Generation:
         """Open a generation. Nothing runs until it is stepped, iterated or run."""
         host = self._host
         self.check()
-        known_names("option", options, [*StartOptions.__annotations__, "max_tokens", "on_token"])
+        known_names("option", options, _START_OPTIONS)
         settings = {k: v for k, v in options.items() if k in SamplingChanges.__annotations__}
         if settings.get("seed") is None:
             settings["seed"] = secrets.randbits(31)
@@ -91,16 +109,25 @@ class Model:
         limit = host.facts.max_tokens
         if max_tokens is not None:
             limit = whole_number("max_tokens", max_tokens, 1)
-        if on_token is not None and not callable(on_token):
-            raise InvalidInputError("on_token must be a function that takes a token.")
+        check_callback(on_token)
         if not isinstance(cache_scope, str):
             raise InvalidInputError("cache_scope must be a string.")
         tokens, request = host.language.prepare(prompt, options)
         if len(tokens) == self.context:
             raise ContextOverflowError(len(tokens), self.context)
         origin = host.origin(tokens, request, cache_scope if flag("cache", cache) else None)
-        sequence = Sequence.opening(origin, sampling, limit, host.backend.cue(tokens))
-        return Generation(host, Slot(self.name, sequence), request, on_token)
+        slot = Slot(self.name, sequence := Sequence.opening(origin, sampling, limit, ()))
+        sequence.probes = replanned(
+            None,
+            sequence.timeline,
+            host.backend,
+            capture=capture,
+            interventions=interventions,
+            capture_budget=capture_budget,
+        )
+        slot.reserve_captures()
+        sequence.cue = host.backend.cue(tokens)  # last, so that a refusal uses up no script
+        return Generation(host, slot, request, on_token)
 
     def run(self, generations: Iterable[Generation]) -> list[Generation]:
         """Advance many generations as one batch, until each has ended or is paused.
@@ -156,9 +183,11 @@ class Model:
         (checked,) = token_ids("token", [token], self.vocabulary_size)
         return self._host.language.tokenizer.token_bytes(checked)
 
-    def load_generation(self, path: str | os.PathLike[str]) -> Generation:
-        """Resume a saved generation or snapshot."""
-        return self._resume(SnapshotFile(path))
+    def load_generation(
+        self, path: str | os.PathLike[str], *, cache_scope: str | None = None
+    ) -> Generation:
+        """Resume a saved generation or snapshot, in its own cache scope unless given another."""
+        return self._resume(SnapshotFile(path), cache_scope)
 
     def memory(self) -> MemoryUse:
         return self._host.loop.call(self._host.engine.memory_use)
@@ -201,9 +230,9 @@ class Model:
         if slot.error:
             raise slot.error
 
-    def _resume(self, file: SnapshotFile) -> Generation:
+    def _resume(self, file: SnapshotFile, cache_scope: str | None = None) -> Generation:
         host = self._host
-        contents = file.open_on(host)
+        contents = file.open_on(host, cache_scope)
         slot = Slot(self.name, contents.sequence)
         generation = Generation(host, slot, contents.request)
         host.loop.call(lambda: host.engine.load(slot, contents.blocks))

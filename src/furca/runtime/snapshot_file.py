@@ -27,6 +27,7 @@ from furca.core.events import EndedBy, Token
 from furca.core.sampling import Sampling
 from furca.engine.sequence import Sequence
 from furca.runtime.host import Host
+from furca.runtime.probe_data import probes_from, probes_to_data
 from furca.runtime.request import Request
 from furca.store.blocks import BLOCK_TOKENS
 from furca.store.sealed import read_sealed, write_sealed
@@ -58,16 +59,17 @@ def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) 
         "mirostat_mu": sequence.mirostat_mu,
         "forced": sequence.forced,
         "ended_by": sequence.ended_by,
+        "probes": sequence.probes and probes_to_data(sequence.probes),
         "blocks": [(tokens, data.nbytes) for tokens, data in contents.blocks],
     }
-    write_sealed(_as_path(path), _KIND, _VERSION, header, [data for _, data in contents.blocks])
+    write_sealed(as_path(path), _KIND, _VERSION, header, [data for _, data in contents.blocks])
 
 
 class SnapshotFile:
     """A file that has been read and found whole."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = _as_path(path)
+        self._path = as_path(path)
         try:
             self._sealed = read_sealed(self._path, _KIND)
         except DamagedFileError as error:
@@ -82,9 +84,11 @@ class SnapshotFile:
             texts = {key: str(model[key]) for key in ("name", "weights", "quant", "state_key")}
             self.model = Identity(numerics=whole_number("numerics", model["numerics"], 0), **texts)
 
-    def open_on(self, host: Host) -> Contents:
+    def open_on(self, host: Host, cache_scope: str | None = None) -> Contents:
         same_bits = self._check_model(host.facts.identity)
-        header = self._sealed.header
+        header = dict(self._sealed.header)
+        if cache_scope is not None:
+            header["cache_scope"] = cache_scope
         with self._validating():
             request = Request.from_dict(header["request"])
             sequence = _sequence(header, request, host)
@@ -150,6 +154,8 @@ def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequen
     )
     if header["mirostat_mu"] is not None:
         sequence.mirostat_mu = real_number("mirostat_mu", header["mirostat_mu"], -1e30, 1e30)
+    if stored := header.get("probes"):
+        sequence.probes = probes_from(stored, sequence.timeline, host.backend)
     if ended_by:
         sequence.end(ended_by)
     elif header["forced"] is not None and not sequence.ended_by:  # A smaller context can end it.
@@ -161,7 +167,7 @@ def _describe(model: Identity) -> str:
     return f"{model.name} at {model.quant} (weights {model.weights[:12]})"
 
 
-def _as_path(path: object) -> Path:
+def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InvalidInputError(f"A snapshot's path must name a file, not {path!r:.60}.")
+        raise InvalidInputError(f"The path must name a file, not {path!r:.60}.")
     return Path(path).expanduser()

@@ -68,6 +68,8 @@ static void call_run(const kernels *set, const argument *a) {
         .spans = a[8].data, .span_count = a[8].bytes / sizeof(span),
         .pages = a[9].data, .page_count = a[9].bytes / sizeof(int32_t),
         .output = a[10].data, .output_floats = a[10].bytes / sizeof(float),
+        .taps = a[11].data, .tap_count = a[11].bytes / sizeof(tap),
+        .values = a[12].data, .value_floats = a[12].bytes / sizeof(float), .first_op = whole(a[13]),
     };
     if (program_check(&plan) || step_check(&plan, &s)) fail("the program or step was refused");
     program *p = program_create(&plan, set, (int)whole(a[0]));
@@ -75,6 +77,7 @@ static void call_run(const kernels *set, const argument *a) {
     program_destroy(p);
     answer(a[4].data, a[4].bytes);
     answer(a[10].data, a[10].bytes);
+    answer(a[12].data, a[12].bytes);
 }
 
 static void call_draw(const kernels *set, const argument *a) {

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca import _core
+from furca.core.captures import Point, Space
 
 
 class Code(IntEnum):
@@ -74,6 +75,12 @@ class Graph:
     def __init__(self, quant: str) -> None:
         self._format, self._sensitive_format = QUANTS[quant]
         self.values: list[Value] = []
+        self.points: dict[Point, Value] = {}
+
+    def point(self, name: str, value: Value, space: Space = "other") -> Value:
+        """Offer a value for capture and intervention."""
+        self.points[Point(name, (value.width,), space)] = value
+        return value
 
     def embed(self, name: str, vocabulary_size: int, width: int) -> Value:
         table = Tensor(f"{name}.weight", (vocabulary_size, width), self._sensitive_format)

@@ -12,16 +12,19 @@ HEAD = "lm_head"
 
 
 def describe(g: Graph, c: Config) -> None:
-    x = g.embed(EMBEDDINGS, c.vocabulary_size, c.width)
+    x = g.point("embeddings", g.embed(EMBEDDINGS, c.vocabulary_size, c.width), "residual")
     angles = g.angles(c.rotary.frequencies.astype(np.float32), c.rotary.scale)
     for index in range(c.layers):
-        layer = f"model.layers.{index}"
+        layer, at = f"model.layers.{index}", f"layers.{index}"
         normed = g.rms_norm(x, f"{layer}.input_layernorm", c.epsilon)
-        x = g.add(x, _attention(g, c, normed, angles, f"{layer}.self_attn"))
+        mixed = _attention(g, c, normed, angles, f"{layer}.self_attn")
+        x = g.add(x, g.point(f"{at}.attention.output", mixed, "residual"))
         normed = g.rms_norm(x, f"{layer}.post_attention_layernorm", c.epsilon)
-        x = g.add(x, _mlp(g, c, normed, f"{layer}.mlp"))
-    x = g.rms_norm(x, "model.norm", c.epsilon)
-    g.linear(x, EMBEDDINGS if c.tied_embeddings else HEAD, c.vocabulary_size, sensitive=True)
+        x = g.add(x, _mlp(g, c, normed, f"{layer}.mlp", f"{at}.mlp"))
+        g.point(f"{at}.residual", x, "residual")
+    x = g.point("final_norm", g.rms_norm(x, "model.norm", c.epsilon))
+    head = EMBEDDINGS if c.tied_embeddings else HEAD
+    g.point("logits", g.linear(x, head, c.vocabulary_size, sensitive=True), "logits")
 
 
 def _attention(g: Graph, c: Config, x: Value, angles: Value, name: str) -> Value:
@@ -37,7 +40,9 @@ def _attention(g: Graph, c: Config, x: Value, angles: Value, name: str) -> Value
     return g.linear(mixed, f"{name}.o_proj", c.width, bias=c.output_bias)
 
 
-def _mlp(g: Graph, c: Config, x: Value, name: str) -> Value:
+def _mlp(g: Graph, c: Config, x: Value, name: str, at: str) -> Value:
     gate = g.linear(x, f"{name}.gate_proj", c.mlp_width, bias=c.mlp_bias)
     up = g.linear(x, f"{name}.up_proj", c.mlp_width, bias=c.mlp_bias)
-    return g.linear(g.silu_multiply(gate, up), f"{name}.down_proj", c.width, bias=c.mlp_bias)
+    hidden = g.point(f"{at}.hidden", g.silu_multiply(gate, up))
+    output = g.linear(hidden, f"{name}.down_proj", c.width, bias=c.mlp_bias)
+    return g.point(f"{at}.output", output, "residual")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from furca.backends.native.graph import Code, Graph, Tensor, Value
 from furca.backends.pages import PAGE_TOKENS
+from furca.core.captures import Point
 
 # Names the arithmetic of csrc/ and of the sampler. Raise it with any change that alters a bit.
 NUMERICS_VERSION = 1
@@ -41,6 +42,8 @@ class Program:
     """Where each tensor lies in the packed weights, in the order of first use."""
     weight_bytes: int
     page_bytes: int
+    points: Mapping[Point, int]
+    """The operation whose output each point is."""
 
     @property
     def digest(self) -> str:
@@ -52,7 +55,8 @@ class Program:
 
 def lay_out(graph: Graph) -> Program:
     """The graph's last value is the program's output."""
-    values, every_row = _select_wanted_rows(graph.values)
+    values, narrowed = _select_wanted_rows(graph.values)
+    wanted_only = set(narrowed.values())
     buffers, widths = _assign_buffers(values)
     offsets: dict[Tensor, int] = {}
     weight_bytes = page_bytes = 0
@@ -68,7 +72,7 @@ def lay_out(graph: Graph) -> Program:
                 value.code,
                 inputs + [_NONE] * (3 - len(inputs)),
                 buffers[value],
-                value not in every_row,
+                value in wanted_only,
                 value.weight.format or 0 if value.weight else 0,
                 offsets[value.weight] if value.weight else _NONE,
                 offsets[value.bias] if value.bias else _NONE,
@@ -79,13 +83,19 @@ def lay_out(graph: Graph) -> Program:
         )
         if value.code is Code.ATTENTION:  # a key and a value, of two bytes a number
             page_bytes += 2 * 2 * value.inputs[1].width * PAGE_TOKENS
-    return Program(np.array(ops, OP), np.array(widths, np.int64), offsets, weight_bytes, page_bytes)
+    places = {value: index for index, value in enumerate(values)}
+    points = {
+        point: places[value if value in places else narrowed[value]]
+        for point, value in graph.points.items()
+    }
+    tables = np.array(ops, OP), np.array(widths, np.int64)
+    return Program(*tables, offsets, weight_bytes, page_bytes, points)
 
 
-def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], set[Value]]:
+def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], dict[Value, Value]]:
     """Rewrite the graph so that what feeds no attention runs only on rows that want output.
 
-    Returns the new values, and those of them that run on every row.
+    Returns the new values, and for the old ones that have one, the value with only those rows.
     """
     every_row: set[Value] = set()
     for value in reversed(values):
@@ -104,7 +114,7 @@ def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], set[Value
         inputs = tuple(narrowed[source] for source in value.inputs)
         narrowed[value] = dataclasses.replace(value, inputs=inputs)
         ordered.append(narrowed[value])
-    return ordered, every_row
+    return ordered, narrowed
 
 
 def _assign_buffers(values: Sequence[Value]) -> tuple[dict[Value, int], list[int]]:

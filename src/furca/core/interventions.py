@@ -1,0 +1,92 @@
+"""Edits to a model's activations, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from furca.core.checks import real_number
+from furca.core.errors import InvalidInputError
+from furca.core.schedule import ALWAYS, When, as_schedule
+
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class _Edit:
+    point: str
+    """A `*` in it stands for every layer."""
+    predictions: When = field(default=ALWAYS, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.point, str):
+            raise InvalidInputError("An intervention's point must be a name from model.points.")
+        vars(self)["predictions"] = as_schedule(self.predictions)
+
+
+@dataclass(frozen=True)
+class _VectorEdit(_Edit):
+    vector: Any = field(repr=False)
+    """Anything that NumPy reads as numbers. It is kept as a tuple of 32-bit floats."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        what = f"The vector of {type(self).__name__} at {self.point}"
+        try:
+            given = np.asarray(self.vector)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InvalidInputError(f"{what} is not an array of numbers: {error}") from None
+        if given.ndim != 1 or given.dtype.kind not in "biuf":
+            raise InvalidInputError(
+                f"{what} must be one row of numbers, not {given.dtype} of shape {given.shape}."
+            )
+        if not (np.abs(given.astype(np.float64)) <= _FLOAT_MAX).all():
+            raise InvalidInputError(f"{what} must be finite.")
+        vars(self)["vector"] = tuple(given.astype(np.float32).tolist())
+
+
+@dataclass(frozen=True)
+class Zero(_Edit):
+    """Set the point to zero."""
+
+
+@dataclass(frozen=True)
+class Scale(_Edit):
+    """Multiply the point by a number."""
+
+    factor: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["factor"] = real_number("Scale's factor", self.factor, -_FLOAT_MAX, _FLOAT_MAX)
+
+
+@dataclass(frozen=True)
+class Add(_VectorEdit):
+    """Add a vector to the point."""
+
+
+@dataclass(frozen=True)
+class Replace(_VectorEdit):
+    """Set the point to a vector."""
+
+
+@dataclass(frozen=True)
+class Mask(_VectorEdit):
+    """Keep the values where the vector is true, and zero the rest."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not set(self.vector) <= {0, 1}:
+            raise InvalidInputError(f"The vector of Mask at {self.point} must be true or false.")
+
+
+Intervention: TypeAlias = Zero | Scale | Add | Replace | Mask
+
+INTERVENTIONS: dict[str, type[Intervention]] = {
+    "zero": Zero,
+    "scale": Scale,
+    "add": Add,
+    "replace": Replace,
+    "mask": Mask,
+}

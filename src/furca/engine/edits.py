@@ -1,0 +1,107 @@
+"""Interventions resolved against a model, and when each set of them applied."""
+
+import hashlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Self, assert_never
+
+import numpy as np
+from numpy.typing import NDArray
+
+from furca.backends.seam import Tap
+from furca.core.captures import Point
+from furca.core.errors import InvalidInputError
+from furca.core.interventions import Add, Intervention, Mask, Replace, Scale, Zero
+from furca.core.schedule import as_schedule
+from furca.engine.points import Points, find, listed
+from furca.engine.timeline import Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class _Edit:
+    intervention: Intervention
+    points: list[Point]
+    action: Literal["multiply", "add", "set"]
+    values: NDArray[np.float32]
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Era:
+    """The interventions in force from one prediction on, until the next era."""
+
+    start: int
+    edits: tuple[_Edit, ...]
+
+    @classmethod
+    def checked(cls, start: int, interventions: object, points: Points) -> Self:
+        entries = listed("interventions", interventions, Intervention, "furca.steer's edits")
+        return cls(start, tuple(_resolved(each, points) for each in entries))
+
+    @property
+    def interventions(self) -> list[Intervention]:
+        return [edit.intervention for edit in self.edits]
+
+
+def edit_taps(eras: tuple[Era, ...], timeline: Timeline, chunk: range) -> Iterator[Tap]:
+    for edit, run in _runs(eras, timeline, chunk):
+        rows = range(run.start - chunk.start, run.stop - chunk.start)
+        for point in edit.points:
+            yield Tap(point.name, edit.action, rows, edit.values)
+
+
+def cache_keys(
+    eras: tuple[Era, ...], timeline: Timeline, tokens: list[int], start: int
+) -> list[int]:
+    """From `start` on: each token, with a digest of the edits at its position in the high bits.
+
+    So state is shared exactly as far as it was steered alike, or not at all.
+    """
+    digests: dict[int, bytes] = {}
+    for edit, run in _runs(eras, timeline, range(start, len(tokens))):
+        chained: dict[bytes, bytes] = {}
+        for position in run:
+            before = digests.get(position, b"")
+            if before not in chained:
+                chained[before] = hashlib.sha256(before + edit.digest).digest()
+            digests[position] = chained[before]
+    return [
+        tokens[position] | int.from_bytes(digests.get(position, b"")[:16]) << 32
+        for position in range(start, len(tokens))
+    ]
+
+
+def _runs(eras: tuple[Era, ...], timeline: Timeline, chunk: range) -> Iterator[tuple[_Edit, range]]:
+    for index, era in enumerate(eras, 1):
+        predictions = range(era.start, eras[index].start if index < len(eras) else sys.maxsize)
+        for edit in era.edits:
+            schedule = as_schedule(edit.intervention.predictions)
+            for run in timeline.covered(schedule, predictions, chunk):
+                yield edit, run
+
+
+def _resolved(intervention: Intervention, known: Points) -> _Edit:
+    points = find(intervention.point, known)
+    action: Literal["multiply", "add", "set"]
+    match intervention:
+        case Zero():
+            action, values = "set", np.zeros(points[0].shape, np.float32)
+        case Scale(factor=factor):
+            action, values = "multiply", np.full(points[0].shape, factor, np.float32)
+        case Add(vector=vector):
+            action, values = "add", np.array(vector, np.float32)
+        case Replace(vector=vector):
+            action, values = "set", np.array(vector, np.float32)
+        case Mask(vector=vector):
+            action, values = "multiply", np.array(vector, np.float32)
+        case _:
+            assert_never(intervention)
+    for point in points:
+        if values.shape != point.shape:
+            raise InvalidInputError(
+                f"{point.name} has {point.shape[0]:,} values, but the vector of "
+                f"{type(intervention).__name__} has {len(values):,}."
+            )
+    digest = hashlib.sha256(f"{intervention.point} {action} ".encode() + values.tobytes())
+    return _Edit(intervention, points, action, values, digest.digest())

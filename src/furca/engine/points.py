@@ -1,0 +1,49 @@
+"""From the name in a capture or an intervention to the model's points."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, TypeAlias
+
+from furca.core.captures import Point
+from furca.core.errors import InvalidInputError, UnsupportedError
+
+Points: TypeAlias = Mapping[str, Point]
+
+_MOST_IN_A_PLAN = 1024
+_LAYER = re.compile(r"\d+")
+
+
+def find(name: str, points: Points) -> list[Point]:
+    if not points:
+        raise UnsupportedError(
+            "This model's backend cannot observe or steer. Load the model on the native backend."
+        )
+    if name in points:
+        return [points[name]]
+    if found := [point for point in points.values() if _LAYER.sub("*", point.name) == name]:
+        return found
+    raise InvalidInputError(f"There is no point {reprlib.repr(name)}. {_hint(name[:100], points)}")
+
+
+def listed(name: str, plan: object, kind: Any, what: str) -> tuple[Any, ...]:
+    """A plan's entries. One alone needs no list."""
+    entries = tuple(islice(plan, _MOST_IN_A_PLAN + 1)) if isinstance(plan, Iterable) else (plan,)
+    if not all(isinstance(entry, kind) for entry in entries):
+        raise InvalidInputError(f"{name} must be a list of {what}.")
+    if len(entries) > _MOST_IN_A_PLAN:
+        raise InvalidInputError(f"{name} can have at most {_MOST_IN_A_PLAN:,} entries.")
+    return entries
+
+
+def _hint(name: str, points: Points) -> str:
+    families = {_LAYER.sub("*", each): each for each in points}
+    if last := families.get(_LAYER.sub("*", name)):
+        return f"The last layer's is {last}."
+    layer = _LAYER.search(name)
+    close = difflib.get_close_matches(_LAYER.sub("*", name), families, n=1, cutoff=0.5)
+    if close:
+        return f"Did you mean {close[0].replace('*', layer[0] if layer else '*')}?"
+    return f"Choose from {', '.join(families)}."

@@ -1,0 +1,44 @@
+"""A run's records as a safetensors file, which any reader of that format opens.
+
+The tensors of a selection at a point are `SELECTION/POINT/FIELD`, each with a row per record.
+"""
+
+import dataclasses
+import json
+import os
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from furca.backends.seam import Identity
+from furca.core.errors import InvalidInputError
+from furca.engine.sequence import Sequence
+from furca.runtime.probe_data import probes_to_data
+from furca.runtime.snapshot_file import as_path
+from furca.store.atomic import atomic_write
+
+_VERSION = 1
+
+
+def write(path: str | os.PathLike[str], identity: Identity, sequence: Sequence) -> None:
+    from safetensors.numpy import save
+
+    if not (sequence.probes and sequence.probes.recorder.selections):
+        raise InvalidInputError("This generation captures nothing. Start it with capture=[...].")
+    columns: defaultdict[str, list[Any]] = defaultdict(list)
+    for record in sequence.probes.recorder.records:
+        prefix = f"{record.selection}/{record.point}/{'skipped_' if record.skipped else ''}"
+        columns[f"{prefix}positions"].append(record.position)
+        columns[f"{prefix}predictions"].append(record.prediction)
+        for name, array in (("values", record.value), ("labels", record.labels)):
+            if array is not None:
+                columns[f"{prefix}{name}"].append(array)
+    tensors = {name: np.array(rows) for name, rows in columns.items()}
+    metadata = {
+        "furca_captures": str(_VERSION),
+        "model": json.dumps(dataclasses.asdict(identity)),
+        "plans": json.dumps(probes_to_data(sequence.probes)),
+    }
+    with atomic_write(as_path(path)) as file:
+        file.write(save(tensors | {"tokens": np.array(sequence.tokens)}, metadata))
