@@ -7,7 +7,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from furca import capture, steer, testing
+    from furca import agents, capture, steer, testing
+    from furca.agents import Agent
     from furca.core.captures import Capture
     from furca.core.chat import Stop
     from furca.core.costs import Budget, Cost, Estimate, MemoryUse
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from furca.turns.turn import Turn, parse_turn
 
 __all__ = [
+    "Agent",
     "Budget",
     "BudgetError",
     "CallArguments",
@@ -84,6 +86,7 @@ __all__ = [
     "Unparsed",
     "UnsupportedError",
     "Usage",
+    "agents",
     "capture",
     "load",
     "parse_turn",
@@ -105,12 +108,13 @@ _HOMES = (
     "runtime.generation",
     "runtime.loading",
     "runtime.model",
+    "agents",
 )
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("capture", "steer", "testing"):
+        if name in ("agents", "capture", "steer", "testing"):
             return importlib.import_module(f"furca.{name}")
         for home in _HOMES if name in __all__ else ():
             module = importlib.import_module(f"furca.{home}")
