@@ -1,0 +1,1 @@
+"""Sandboxed, resumable batch work over private files."""
