@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,25 +29,10 @@ _HELP = """\
 Ctrl-C stops an answer. Start a message with // to send one that starts with /."""
 
 
-@dataclass(frozen=True)
-class _Exchange:
-    opening: Snapshot
-    """The reply before its first token."""
-    reply: Generation
+class Commands(ABC):
+    """Reads lines and obeys them, whatever the model."""
 
-
-class Chat:
-    def __init__(self, model: Model, options: RunOptions, save: Path | None) -> None:
-        self._model = model
-        self._options = options
-        self._save = save
-        self._before = options.opening  # the messages that precede the exchanges
-        self._exchanges: list[_Exchange] = []
-
-    def run(self, resumed: Generation | None) -> None:
-        note(f"Chatting with {self._model.name}. /help lists the commands.")
-        if resumed:
-            self._take_up(resumed)
+    def _converse(self) -> None:
         session: PromptSession[str] = PromptSession(
             history=_typed_history(), output=create_output(always_prefer_tty=True)
         )
@@ -62,10 +48,6 @@ class Chat:
             except FurcaError as error:
                 complain(error)
 
-    @property
-    def _messages(self) -> list[Message]:
-        return self._exchanges[-1].reply.messages if self._exchanges else self._before
-
     def _obey(self, line: str) -> None:
         command, _, argument = line.strip().partition(" ")
         is_command = command.startswith("/") and command[1:].replace("?", "q").isalpha()
@@ -76,19 +58,64 @@ class Chat:
                 pass
             case "/undo":
                 self._undo()
+                note("Took back the last exchange.")
             case "/retry":
                 self._retry()
             case "/save":
-                self._save_as(argument.strip() or self._save)
+                self._save_as(argument.strip())
             case "/clear":
-                self._before = [message for message in self._messages if message.role == "system"]
-                self._exchanges.clear()
+                self._clear()
             case "/exit" | "/quit" | "/bye":
                 raise EOFError
             case "/help" | "/?":
                 note(_HELP)
             case _:
                 raise InvalidInputError(f"There is no command {command}. /help lists them.")
+
+    @abstractmethod
+    def _ask(self, text: str) -> None: ...
+
+    @abstractmethod
+    def _retry(self) -> None: ...
+
+    @abstractmethod
+    def _undo(self) -> None: ...
+
+    @abstractmethod
+    def _clear(self) -> None: ...
+
+    @abstractmethod
+    def _save_as(self, name: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    opening: Snapshot
+    """The reply before its first token."""
+    reply: Generation
+
+
+class Chat(Commands):
+    def __init__(self, model: Model, options: RunOptions, save: Path | None) -> None:
+        self._model = model
+        self._options = options
+        self._save = save
+        self._before = options.opening  # the messages that precede the exchanges
+        self._exchanges: list[_Exchange] = []
+
+    def run(self, resumed: Generation | None) -> None:
+        note(f"Chatting with {self._model.name}. /help lists the commands.")
+        if resumed:
+            self._take_up(resumed)
+        self._converse()
+
+    @property
+    def _messages(self) -> list[Message]:
+        return self._exchanges[-1].reply.messages if self._exchanges else self._before
+
+    def _clear(self) -> None:
+        self._before = [message for message in self._messages if message.role == "system"]
+        self._exchanges.clear()
 
     def _ask(self, text: str) -> None:
         reply = self._options.start(self._model, [*self._messages, Message("user", text)])
@@ -113,10 +140,9 @@ class Chat:
             self._before = self._before[: asked[-1]]
         else:
             raise InvalidInputError("There is nothing to undo.")
-        note("Took back the last exchange.")
 
-    def _save_as(self, path: str | Path | None) -> None:
-        if not path:
+    def _save_as(self, name: str) -> None:
+        if not (path := name or self._save):
             raise InvalidInputError("Name a file: /save FILE")
         self._last_exchange("save").reply.save(path)
         note(f"Saved. Go on with: furca run --resume {path}")

@@ -7,8 +7,10 @@ from typing import cast
 
 from furca.cli.progress import ProgressBar
 from furca.core.constraints import Effort
+from furca.core.errors import UnsupportedError
 from furca.core.messages import Message
 from furca.core.sampling import SamplingChanges
+from furca.drivers import ModelSpec
 from furca.runtime.generation import Generation
 from furca.runtime.loading import DEFAULT_QUANT, load
 from furca.runtime.model import Model
@@ -26,10 +28,16 @@ class LoadOptions:
     memory: str | None = None
     disk_cache: bool = False
 
+    @property
+    def spec(self) -> ModelSpec:
+        return ModelSpec.parse(DEFAULT_MODEL if self.model is None else self.model)
+
     def load(self) -> Model:
+        if not self.spec.local:
+            raise UnsupportedError(f"{self.spec} is a hosted model. Name a local one.")
         with ProgressBar() as bar:
             return load(
-                DEFAULT_MODEL if self.model is None else self.model,
+                self.spec.model,
                 quant=DEFAULT_QUANT if self.quant is None else self.quant,
                 threads=self.threads,
                 context=self.context,

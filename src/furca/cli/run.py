@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from furca.cli import replies
+from furca.cli import hosted, replies
 from furca.cli.console import note
 from furca.cli.options import LoadOptions, RunOptions
 from furca.core.checks import whole_number
@@ -35,6 +35,11 @@ def run(
     chats = prompt is None and sys.stdin is not None and sys.stdin.isatty() and not as_json
     if not (text or resume or chats):
         raise InvalidInputError("There is no prompt. Give one as an argument, or pipe it in.")
+    if not loading.spec.local:
+        hosted.refuse_local_options(loading, save=save, resume=resume)
+        _check_before_loading(options, None)
+        hosted.run(loading.spec, options, text, chats=chats, as_json=as_json)
+        return
     _check_before_loading(options, save)
     file = SnapshotFile(resume) if resume else None
     if file:

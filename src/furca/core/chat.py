@@ -69,6 +69,7 @@ class Started:
     """Sent as soon as the cached count is known, which is after any queueing."""
 
     input_tokens: int
+    """0 if a provider tells only at the end. Then the counts are those of the first `Ending`."""
     cached_tokens: int = 0
     """The part of `input_tokens` that is reused, not computed."""
 
@@ -152,7 +153,8 @@ class Choice:
 
     @property
     def message(self) -> Message:
-        return Message("assistant", self.text, self.reasoning, self.tool_calls)
+        thinking = tuple(e.signed for e in self.events if isinstance(e, Reasoning) and e.signed)
+        return Message("assistant", self.text, self.reasoning, self.tool_calls, thinking=thinking)
 
 
 @dataclass(frozen=True)
@@ -178,7 +180,8 @@ class ChatResponse:
             else:
                 events[delta.choice].append(delta.event)
         ordered = tuple(choices[index] for index in sorted(choices))
-        return cls(started.input_tokens, started.cached_tokens, ordered)
+        counts = ordered[0].ending.usage if ordered and not started.input_tokens else started
+        return cls(counts.input_tokens, counts.cached_tokens, ordered)
 
     def deltas(self) -> Iterator[Delta]:
         """Deltas that fold to this response, for a driver that cannot stream."""

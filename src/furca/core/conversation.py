@@ -2,11 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from furca.core.checks import flag, whole_number
 from furca.core.errors import InvalidInputError
-from furca.core.messages import Message, Role, Tool, ToolCall
+from furca.core.messages import Image, Message, Role, SignedThinking, Tool, ToolCall
 
 MAX_JSON_DEPTH = 100
 """Templates walk schemas and arguments by recursion, and a cycle has to end somewhere."""
@@ -19,16 +21,28 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
 }
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_IMAGE_URL = re.compile(r"https?://\S+|data:image/[\w.+-]+;base64,[A-Za-z0-9+/\r\n]+=*\s*")
 
 
-def parse_messages(messages: Iterable[Message | Mapping[str, Any]]) -> tuple[Message, ...]:
-    """Check a conversation and copy it, so that the caller's later edits cannot reach it."""
+def parse_messages(
+    messages: Iterable[Message | Mapping[str, Any]], *, images: bool = False
+) -> tuple[Message, ...]:
+    """Check a conversation and copy it, so that the caller's later edits cannot reach it.
+
+    Images are refused unless the caller says that it passes them on.
+    """
     parsed = tuple(
         _message(message, f"messages[{index}]")
         for index, message in enumerate(_items(messages, "messages"))
     )
     if not parsed:
         raise InvalidInputError("messages is empty. Give at least one message.")
+    for index, message in enumerate(parsed):
+        if message.images and not images:
+            raise InvalidInputError(
+                f"messages[{index}] has an image, but this model reads only text. Leave it out, "
+                "or use a hosted model that can see."
+            )
     return parsed
 
 
@@ -48,8 +62,12 @@ def parse_tools(tools: Iterable[Tool | Mapping[str, Any]]) -> tuple[Tool, ...]:
 def message_to_dict(message: Message) -> dict[str, Any]:
     """The JSON-ready form that `parse_messages` turns back into an equal message."""
     result: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.images:
+        result["content"] = list(map(_part_to_dict, content_parts(message)))
     if message.reasoning:
         result["reasoning"] = message.reasoning
+    if message.thinking:
+        result["signed_thinking"] = [dict(vars(block)) for block in message.thinking]
     if message.tool_calls:
         result["tool_calls"] = [_call_to_dict(call) for call in message.tool_calls]
     if message.tool_call_id is not None:
@@ -57,6 +75,39 @@ def message_to_dict(message: Message) -> dict[str, Any]:
     if message.name is not None:
         result["name"] = message.name
     return result
+
+
+def content_parts(message: Message) -> Iterator[str | Image]:
+    """A message's text and images, in their order."""
+    start = 0
+    for image in message.images:
+        if text := message.content[start : image.text_before]:
+            yield text
+        start = max(start, image.text_before)
+        yield image
+    if text := message.content[start:]:
+        yield text
+
+
+def check_image_url(value: object, place: str) -> str:
+    if not _IMAGE_URL.fullmatch(url := check_text(value, place)):
+        raise InvalidInputError(
+            f"{place} must be an image's http(s) address, or data:image/TYPE;base64,DATA."
+        )
+    return url
+
+
+def parse_thinking(value: object, place: str) -> SignedThinking:
+    fields = vars(value) if isinstance(value, SignedThinking) else _mapping(value, place)
+    return SignedThinking(
+        check_text(fields.get("protocol"), f"{place}.protocol"),
+        check_text(fields.get("text"), f"{place}.text"),
+        check_text(fields.get("signature"), f"{place}.signature"),
+        _optional_text(fields, "id", place) or "",
+        flag(f"{place}.redacted", fields.get("redacted", False)),
+        whole_number(f"{place}.text_before", fields.get("text_before", 0), 0),
+        whole_number(f"{place}.calls_before", fields.get("calls_before", 0), 0),
+    )
 
 
 def tool_to_dict(tool: Tool) -> dict[str, Any]:
@@ -87,6 +138,12 @@ def check_text(value: object, place: str) -> str:
     return value
 
 
+def _part_to_dict(part: str | Image) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": part.url}}
+
+
 def _call_to_dict(call: ToolCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": arguments_text(call)}
     result = {"id": call.id, "type": "function", "function": function}
@@ -94,7 +151,7 @@ def _call_to_dict(call: ToolCall) -> dict[str, Any]:
 
 
 def _message(value: object, place: str) -> Message:
-    fields = vars(value) if isinstance(value, Message) else _mapping(value, place)
+    fields = _message_fields(value, place) if isinstance(value, Message) else _mapping(value, place)
     spelled = fields.get("role")
     if not isinstance(spelled, str) or spelled not in _ROLES:
         raise InvalidInputError(
@@ -104,46 +161,77 @@ def _message(value: object, place: str) -> Message:
     role = _ROLES[spelled]
     reasoning_key = "reasoning" if fields.get("reasoning") else "reasoning_content"
     reasoning = _optional_text(fields, reasoning_key, place) or ""
-    listed = fields.get("tool_calls")
-    calls = tuple(
-        _call(call, f"{place}.tool_calls[{index}]")
-        for index, call in enumerate(
-            _items([] if listed is None else listed, f"{place}.tool_calls")
-        )
-    )
-    if role != "assistant" and (calls or reasoning):
-        key = "tool_calls" if calls else reasoning_key
+    calls = tuple(_call(*each) for each in _placed(fields, "tool_calls", place))
+    thinking = tuple(parse_thinking(*each) for each in _placed(fields, "signed_thinking", place))
+    if role != "assistant" and (calls or reasoning or thinking):
+        key = "tool_calls" if calls else reasoning_key if reasoning else "signed_thinking"
         raise InvalidInputError(f"{place}.{key} belongs in an assistant message, not a {role} one.")
     if fields.get("function_call") is not None:
         raise InvalidInputError(f"{place}.function_call is not supported. Use tool_calls.")
+    content, images = _content(fields.get("content"), f"{place}.content")
+    if images and role not in ("user", "tool"):
+        raise InvalidInputError(f"{place} has an image, which belongs in a user or tool message.")
     return Message(
         role,
-        _content(fields.get("content"), f"{place}.content"),
+        content,
         reasoning,
         calls,
         _optional_text(fields, "tool_call_id", place),
         _optional_text(fields, "name", place),
+        images,
+        thinking,
     )
 
 
-def _content(value: object, place: str) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return check_text(value, place)
+def _message_fields(message: Message, place: str) -> Mapping[str, Any]:
+    fields = {**vars(message), "signed_thinking": message.thinking}
+    if not message.images:
+        return fields
+    check_text(message.content, f"{place}.content")
+    for image, at in _placed(fields, "images", place):
+        if not isinstance(image, Image):
+            raise _wrong_type(at, "an Image", image)
+        whole_number(f"{at}.text_before", image.text_before, 0)
+    return fields | {"content": list(content_parts(message))}
+
+
+def _placed(fields: Mapping[str, Any], key: str, place: str) -> Iterator[tuple[object, str]]:
+    """Each item of an optional list, with its place."""
+    if fields.get(key) is not None:
+        for index, item in enumerate(_items(fields[key], f"{place}.{key}")):
+            yield item, f"{place}.{key}[{index}]"
+
+
+def _content(value: object, place: str) -> tuple[str, tuple[Image, ...]]:
+    if isinstance(value, str | None):
+        return check_text(value or "", place), ()
     if not isinstance(value, list | tuple):
-        raise _wrong_type(place, "a string, null or a list of text parts", value)
-    return "".join(_part(part, f"{place}[{index}]") for index, part in enumerate(value))
+        raise _wrong_type(place, "a string, null or a list of parts", value)
+    texts, images, length = [], [], 0
+    for index, given in enumerate(value):
+        part = _part(given, f"{place}[{index}]")
+        if isinstance(part, str):
+            texts.append(part)
+            length += len(part)
+        else:
+            images.append(Image(part.url, length))
+    return "".join(texts), tuple(images)
 
 
-def _part(value: object, place: str) -> str:
+def _part(value: object, place: str) -> str | Image:
     if isinstance(value, str):
         return check_text(value, place)
+    if isinstance(value, Image):
+        return Image(check_image_url(value.url, place))
     fields = _mapping(value, place)
     kind = fields.get("type", "text")
+    if kind == "image_url":
+        url = fields.get("image_url")
+        return Image(check_image_url(url.get("url") if isinstance(url, Mapping) else url, place))
     if not isinstance(kind, str) or kind not in _TEXT_PARTS:
         raise InvalidInputError(
-            f"{place} is a part of type {_show(kind)}, but only text is supported. Leave it out."
+            f"{place} is a part of type {_show(kind)}, but only text and image_url are supported. "
+            "Leave it out."
         )
     return check_text(fields.get(_TEXT_PARTS[kind]), f"{place}.{_TEXT_PARTS[kind]}")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from furca.core.messages import ToolCall
+from furca.core.messages import SignedThinking, ToolCall
 from furca.core.usage import Usage
 
 EndedBy: TypeAlias = Literal["stop", "length", "cancelled"]
@@ -28,6 +28,8 @@ class Reasoning(_Event):
     """More of the model's reasoning."""
 
     text: str
+    signed: SignedThinking | None = field(default=None, kw_only=True, repr=False)
+    """The block that this ends, if a hosted model signed it. Then `text` is empty."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,20 @@
 """The parts of a conversation."""
 
+import base64
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
+from furca.core.errors import InvalidInputError
+
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+_IMAGE_HEADS = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 
 
 @dataclass(frozen=True)
@@ -43,9 +54,48 @@ class ToolCall:
         return cls(id, name, {"invalid_json": text}, error, text)
 
 
+@dataclass(frozen=True, repr=False)
+class Image:
+    """A base64 `data:` URL, or an address that the provider fetches. Furca never does."""
+
+    url: str
+    text_before: int = 0
+    """How many characters of its message come before it."""
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        """From the bytes of an image file."""
+        for media_type, head in _IMAGE_HEADS.items():
+            if re.match(head, data):
+                return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+        raise InvalidInputError("The image is not a PNG, JPEG, GIF or WebP file. Convert it.")
+
+    def __repr__(self) -> str:
+        return f"Image({self.url!r:.60}, {self.text_before})"
+
+
+@dataclass(frozen=True)
+class SignedThinking:
+    """A block of reasoning that its provider takes back only as it was, and where it was."""
+
+    protocol: str
+    """Either "anthropic" or "responses". No other protocol is sent it."""
+    text: str
+    signature: str
+    id: str = ""
+    redacted: bool = False
+    """The provider showed no text, and `signature` holds it."""
+    text_before: int = 0
+    calls_before: int = 0
+
+
 @dataclass(frozen=True)
 class Message:
-    """One turn. Only the assistant has `reasoning` and `tool_calls`; only a tool `tool_call_id`."""
+    """One turn.
+
+    Only the assistant has `reasoning`, `thinking` and `tool_calls`; only a tool `tool_call_id`;
+    only the user and tools `images`.
+    """
 
     role: Role
     content: str = ""
@@ -53,3 +103,6 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = None
+    images: tuple[Image, ...] = ()
+    thinking: tuple[SignedThinking, ...] = ()
+    """The parts of `reasoning` that a provider signed."""

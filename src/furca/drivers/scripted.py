@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from furca.core.chat import (
@@ -92,8 +92,9 @@ class ScriptedDriver(ChatDriver):
         return Message("assistant", reply) if isinstance(reply, str) else reply
 
 
-def _tokens(message: Message) -> Iterator[list[TurnEvent]]:
+def _tokens(message: Message) -> Iterator[Sequence[TurnEvent]]:
     yield from ([Reasoning(word)] for word in _WORD.findall(message.reasoning))
+    yield from ([Reasoning("", signed=block)] for block in message.thinking)
     yield from ([Text(word)] for word in _WORD.findall(message.content))
     for index, call in enumerate(message.tool_calls):
         start = CallStart(index, call.id, call.name)

@@ -16,7 +16,7 @@ LOCAL = "local"
 _PREFIXED = re.compile(r"([A-Za-z][\w-]+):(.*)", re.DOTALL)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class ModelSpec:
     """It holds no key, so it can be stored and shown."""
 
@@ -34,10 +34,10 @@ class ModelSpec:
             raise InvalidInputError(f"The model has no name. Give one, as in {self.driver}:NAME.")
         if not isinstance(self.base_url, str | None):
             raise InvalidInputError("base_url must be a string, such as 'http://127.0.0.1:8080'.")
-        if self.base_url and "@" in self.base_url:
+        if self.base_url and re.search("[@?]", self.base_url):
             raise InvalidInputError(
-                "base_url must hold no credentials, since a spec may be stored. "
-                "Put such an address in the provider's variable, such as OPENAI_BASE_URL."
+                "base_url must hold no credentials and no query, since a spec may be stored. "
+                "An address with a password goes in a variable, such as OPENAI_BASE_URL."
             )
         if self.reasoning is not None:
             known_names("reasoning effort", [self.reasoning], get_args(Effort))
@@ -64,11 +64,6 @@ class ModelSpec:
 
     def __str__(self) -> str:
         return self.model if self.local else f"{self.driver}:{self.model}"
-
-    def __repr__(self) -> str:
-        # Some gateways take their key in the query.
-        address = self.base_url and self.base_url.partition("?")[0]
-        return f"ModelSpec({self.driver!r}, {self.model!r}, {address!r}, {self.reasoning!r})"
 
 
 def _exists(name: str) -> bool:

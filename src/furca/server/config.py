@@ -9,8 +9,10 @@ from typing import Any
 
 from furca.backends.native.graph import QUANTS
 from furca.core.checks import known_names, whole_number
+from furca.core.constraints import Effort
 from furca.core.errors import InvalidInputError
 from furca.core.units import parse_bytes
+from furca.drivers import ModelSpec
 from furca.runtime.loading import DEFAULT_QUANT
 from furca.server.settings import Settings
 from furca.store.atomic import storage_errors
@@ -31,10 +33,22 @@ class ModelConfig:
     memory: int | str | None = None
     disk_cache: bool | int | str = True
     dialect: str | None = None
+    base_url: str | None = None
+    reasoning: Effort | None = None
+
+    @property
+    def spec(self) -> ModelSpec:
+        named = ModelSpec.parse(self.model)
+        return dataclasses.replace(named, base_url=self.base_url, reasoning=self.reasoning)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.model, str) and self.model):
             raise InvalidInputError("model must be a Hugging Face name or a folder.")
+        if self.spec.local and (self.base_url or self.reasoning):
+            raise InvalidInputError(
+                f"base_url and reasoning are for hosted models, but {self.model} is local. "
+                "Drop them, or name it openai:NAME."
+            )
         aliases: object = self.aliases
         if not (isinstance(aliases, list | tuple) and all(type(a) is str and a for a in aliases)):
             raise InvalidInputError("aliases must be a list of names.")
@@ -59,7 +73,7 @@ class Config:
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _MODEL_KEYS = tuple(field.name for field in dataclasses.fields(ModelConfig))
-_LOADING = tuple(key for key in _MODEL_KEYS if key not in ("model", "aliases"))
+_LOADING = ("quant", "threads", "context", "memory", "disk_cache", "dialect")
 _LISTS = ("models", "api_keys", "allowed_hosts", "allowed_origins")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _VARIABLES = {key: f"FURCA_{key.upper()}" for key in (*_SETTINGS, *_LOADING)} | {
@@ -82,9 +96,18 @@ def gather(flags: Mapping[str, Any], environment: Mapping[str, str], path: Path 
     models = [
         ModelConfig(**_only(file, _LOADING) | table | _only(given, _LOADING)) for table in listed
     ]
+    if not any(model.spec.local for model in models):
+        _refuse_loading(models[0], [key for key, value in flags.items() if value is not None])
     for alias in given.get("aliases", ()):
         models = _with_alias(models, alias)
     return Config(Settings(**_only(file | given, _SETTINGS)), tuple(models))
+
+
+def _refuse_loading(model: ModelConfig, keys: Collection[str]) -> None:
+    if given := [key for key in _LOADING if key in keys]:
+        raise InvalidInputError(
+            f"{model.model} is a hosted model, so it has no {' or '.join(given)}. Drop that."
+        )
 
 
 def _only(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
@@ -147,6 +170,7 @@ def _check_file(values: dict[str, Any]) -> None:
         raise InvalidInputError('Give each model as a [[models]] table with model = "NAME".')
     for table in tables:
         known_names("[[models]] key", table, _MODEL_KEYS)
-        ModelConfig(**{"model": ""} | table)
+        if not (model := ModelConfig(**{"model": ""} | table)).spec.local:
+            _refuse_loading(model, table)
     # A flag may yet supply the key, so only the values themselves are checked here.
     Settings(**_only(values | {"allow_no_key": True}, _SETTINGS))

@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from furca.core.errors import (
@@ -26,22 +28,65 @@ from furca.wire.protocol import ModelCard
 class Offer:
     card: ModelCard
     """What is known of the model before it is loaded."""
-    load: Callable[[], Model]
+    source: Callable[[], Model] | ChatDriver
+    """What loads it, or the driver of a hosted one. The server closes either."""
     aliases: tuple[str, ...] = ()
 
 
-class Served:
-    def __init__(self, offer: Offer, pool: ModelPool, settings: Settings) -> None:
+class Served(ABC):
+    def __init__(self, offer: Offer, settings: Settings) -> None:
         self.name = offer.card.name
         self.names = (self.name, *offer.aliases)
         self.admission = Admission(settings.parallel, settings.queue)
         self._card = offer.card
+
+    @abstractmethod
+    def driver(self, keep_alive_seconds: float | None = None) -> AbstractContextManager[ChatDriver]:
+        """Loads the model if need be, and keeps it loaded inside the block."""
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    @abstractmethod
+    def unload(self) -> None: ...
+
+    @abstractmethod
+    def status(self) -> Status | None:
+        """None unless it is in memory."""
+
+    def card(self) -> ModelCard:
+        return self._card
+
+    def called(self, asked: str) -> str:
+        """The name for a reply. A lone model does not claim to be whatever it was asked for."""
+        return asked if _plain(asked) in map(_plain, self.names) else self.name
+
+
+class _Hosted(Served):
+    def __init__(self, offer: Offer, driver: ChatDriver, settings: Settings) -> None:
+        super().__init__(offer, settings)
+        self._driver = driver
+
+    def driver(self, keep_alive_seconds: float | None = None) -> AbstractContextManager[ChatDriver]:
+        return nullcontext(self._driver)
+
+    def load(self) -> None:
+        """It is always ready."""
+
+    def unload(self) -> None:
+        """It holds no memory here."""
+
+    def status(self) -> None:
+        return None
+
+
+class _Local(Served):
+    def __init__(self, offer: Offer, pool: ModelPool, settings: Settings) -> None:
+        super().__init__(offer, settings)
         self._pool = pool
-        pool.add(self.name, offer.load)
 
     @contextmanager
     def driver(self, keep_alive_seconds: float | None = None) -> Iterator[ChatDriver]:
-        """Loads the model if need be, and keeps it loaded inside the block."""
         with ExitStack() as stack:
             try:
                 model = stack.enter_context(self._pool.use(self.name, keep_alive_seconds))
@@ -76,10 +121,6 @@ class Served:
         expires = None if math.isinf(left) else time.time() + left
         return dataclasses.replace(self._card, loaded=True, expires=expires)
 
-    def called(self, asked: str) -> str:
-        """The name for a reply. A lone model does not claim to be whatever it was asked for."""
-        return asked if _plain(asked) in map(_plain, self.names) else self.name
-
 
 class Models:
     def __init__(self, offers: Sequence[Offer], settings: Settings) -> None:
@@ -89,7 +130,14 @@ class Models:
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise InvalidInputError(f"The name {repeated} is given twice. Give each name once.")
         self._pool = ModelPool(settings.idle_seconds)
-        self._served = [Served(offer, self._pool, settings) for offer in offers]
+        self._drivers = [offer.source for offer in offers if isinstance(offer.source, ChatDriver)]
+        self._served = [self._serve(offer, settings) for offer in offers]
+
+    def _serve(self, offer: Offer, settings: Settings) -> Served:
+        if isinstance(offer.source, ChatDriver):
+            return _Hosted(offer, offer.source, settings)
+        self._pool.add(offer.card.name, offer.source)
+        return _Local(offer, self._pool, settings)
 
     def __iter__(self) -> Iterator[Served]:
         return iter(self._served)
@@ -100,7 +148,7 @@ class Models:
             return self._served[0]
         plain = _plain(name)
         found = [each for each in self if plain in map(_plain, each.names)] or [
-            each for each in self if _plain(each.name).rpartition("/")[2] == plain
+            each for each in self if plain in _short_names(each.name)
         ]
         if len(found) != 1:
             names = ", ".join(known for each in self for known in each.names)
@@ -116,6 +164,14 @@ class Models:
 
     def close(self) -> None:
         self._pool.close()
+        for driver in self._drivers:
+            driver.close()
+
+
+def _short_names(name: str) -> tuple[str, str]:
+    """Without its driver, and without its owner or folder too."""
+    model = re.sub(r"^[\w-]+:", "", _plain(name))
+    return model, model.rpartition("/")[2]
 
 
 def _plain(name: str) -> str:

@@ -7,6 +7,7 @@ from furca.backends.native.loader import fetch
 from furca.backends.native.summary import summarize
 from furca.core.errors import InvalidInputError
 from furca.core.progress import Progress
+from furca.drivers import open_driver
 from furca.runtime.loading import load
 from furca.runtime.model import Model
 from furca.server.config import ModelConfig
@@ -15,7 +16,11 @@ from furca.wire.protocol import ModelCard
 
 
 def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
-    summary: dict[str, Any] = summarize(fetch(config.model, progress=progress))
+    spec = config.spec
+    if not spec.local:
+        card = ModelCard(name=config.model, created=time.time(), family=spec.driver)
+        return Offer(card, open_driver(spec), config.aliases)
+    summary: dict[str, Any] = summarize(fetch(spec.model, progress=progress))
     if config.context and config.context > summary["context"]:
         raise InvalidInputError(
             f"{config.model} has a context of at most {summary['context']:,} tokens, "
@@ -33,7 +38,7 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
 
     def load_offline() -> Model:
         return load(
-            config.model,
+            spec.model,
             quant=config.quant,
             threads=config.threads,
             context=config.context,

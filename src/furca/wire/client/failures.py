@@ -1,0 +1,88 @@
+"""Tells the kind of a provider's failure from its status, its code and, at last, its words."""
+
+import json
+import re
+
+from furca.core.errors import FailureKind, ProviderError
+
+_BY_CODE: dict[str, FailureKind] = {
+    "context_length_exceeded": "context_overflow",
+    "exceed_context_size_error": "context_overflow",
+    # It comes as a 429, but waiting does not pay the bill.
+    "insufficient_quota": "authentication",
+    "server_is_overloaded": "overloaded",
+    "overloaded_error": "overloaded",
+}
+_BY_STATUS: dict[int, FailureKind] = {
+    401: "authentication",
+    402: "authentication",
+    403: "authentication",
+    408: "timeout",
+    409: "server_error",
+    429: "rate_limited",
+    501: "invalid_request",
+    503: "overloaded",
+    504: "timeout",
+    529: "overloaded",
+}
+# An error inside a stream has no status, so its code or type stands for one.
+_STATUSES = {
+    "invalid_api_key": 401,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_exceeded": 429,
+    "rate_limit_error": 429,
+    "service_unavailable": 503,
+    "unavailable_error": 503,
+    "timeout": 504,
+    "timeout_error": 504,
+}
+_BLAMES_THE_REQUEST = re.compile(r"invalid|policy|image|unsupported")
+_OVERFLOW = re.compile(
+    r"prompt is too long|maximum context length|exceeds? (the )?(available )?context", re.IGNORECASE
+)
+
+
+def read_refusal(status: int, body: str) -> ProviderError:
+    """The failure in a response that is not a stream, whatever its body is."""
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        value = None
+    error = (value.get("error") or value) if isinstance(value, dict) else body
+    if status >= 400:
+        return read_error(error, status)
+    if isinstance(value, dict) and value.get("error"):
+        return read_error(error)
+    return ProviderError("bad_response", f"It sent no stream of events. {body}", status)
+
+
+def read_error(error: object, status: int | None = None) -> ProviderError:
+    fields = error if isinstance(error, dict) else {"message": error}
+    message = str(fields.get("message") or fields.get("detail") or error or "")
+    codes = [str(fields[key]) for key in ("code", "type") if fields.get(key)]
+    if (param := fields.get("param")) and str(param) not in message:
+        message += f" ({param})"
+    return ProviderError(_kind(status or _status_of(codes), codes, message), message, status)
+
+
+def _kind(status: int, codes: list[str], message: str) -> FailureKind:
+    if named := [_BY_CODE[code] for code in codes if code in _BY_CODE]:
+        return named[0]
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    if _OVERFLOW.search(message):
+        return "context_overflow"
+    return "invalid_request" if status < 500 else "server_error"
+
+
+def _status_of(codes: list[str]) -> int:
+    for code in codes:
+        if code in _STATUSES:
+            return _STATUSES[code]
+        if re.fullmatch(r"[45][0-9][0-9]", code):
+            return int(code)
+    return 400 if any(map(_BLAMES_THE_REQUEST.search, codes)) else 500

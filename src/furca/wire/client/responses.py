@@ -1,0 +1,146 @@
+"""OpenAI Responses. Nothing is stored there: every request carries the whole conversation."""
+
+from collections.abc import Iterator
+
+from furca.core.chat import ChatRequest, ChoiceDelta, ChoiceEvent
+from furca.core.conversation import arguments_text, content_parts
+from furca.core.errors import ProviderError
+from furca.core.events import FinishReason
+from furca.core.messages import Image, Message, SignedThinking, ToolCall
+from furca.wire.client import outgoing
+from furca.wire.client.decoder import Counts, Decoder, count, of_choice, read_logprobs, read_reason
+from furca.wire.client.draft import Draft
+from furca.wire.client.failures import read_error
+from furca.wire.client.schemas import openai_format
+from furca.wire.fields import Fields
+from furca.wire.protocol import Json
+
+PROTOCOL = "responses"
+
+_SUPPORTED = ("temperature", "top_p", "top_logprobs", "logprobs", "schema")
+_CUT_SHORT: dict[str, FinishReason] = {"max_output_tokens": "length", "": "length"}
+
+
+def bodies(request: ChatRequest) -> list[Json]:
+    """The request, and then the same for a model that cannot reason."""
+    outgoing.refuse_all_but(request, "OpenAI Responses", _SUPPORTED)
+    included = ["message.output_text.logprobs"] if request.logprobs else []
+    body = {
+        "model": request.model,
+        "input": [item for each in outgoing.with_ids(request.messages) for item in _items(each)],
+        "stream": True,
+        "store": False,
+        "include": included,
+        **outgoing.sampling(request),
+        **_tools(request),
+    }
+    if request.max_tokens:
+        body["max_output_tokens"] = request.max_tokens
+    if request.constraint:
+        named = openai_format(request.constraint.value)
+        form = {"type": "json_schema", **named} if named else {"type": "json_object"}
+        body["text"] = {"format": form}
+    reasoning: Json = {"include": [*included, "reasoning.encrypted_content"]}
+    if effort := outgoing.openai_effort(request):
+        summary = {} if effort == "none" else {"summary": "auto"}
+        reasoning["reasoning"] = {"effort": effort, **summary}
+    return [body | reasoning, body]
+
+
+def _items(message: Message) -> Iterator[Json]:
+    content = list(map(_part, content_parts(message))) if message.images else message.content
+    if message.role == "assistant":
+        yield from map(_reply_item, outgoing.reply_parts(message, PROTOCOL))
+    elif message.role == "tool":
+        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": content}
+    else:
+        yield {"type": "message", "role": message.role, "content": content}
+
+
+def _part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+
+
+def _reply_item(part: str | ToolCall | SignedThinking) -> Json:
+    if isinstance(part, str):
+        content = [{"type": "output_text", "text": part}]
+        return {"type": "message", "role": "assistant", "content": content}
+    if isinstance(part, ToolCall):
+        call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
+        return {"type": "function_call", **call}
+    return {
+        "type": "reasoning",
+        **({"id": part.id} if part.id else {}),
+        "summary": [{"type": "summary_text", "text": part.text}] if part.text else [],
+        "encrypted_content": part.signature,
+    }
+
+
+def _tools(request: ChatRequest) -> Json:
+    if not request.tools:
+        return {}
+    choice = request.tool_choice
+    return {
+        "tools": [
+            {
+                "type": "function",
+                **vars(tool),
+                "parameters": outgoing.parameters(tool),
+                "strict": False,
+            }
+            for tool in request.tools
+        ],
+        "tool_choice": {"type": "function", "name": choice.name} if choice.name else choice.mode,
+        "parallel_tool_calls": request.parallel_tool_calls,
+    }
+
+
+class ResponsesDecoder(Decoder):
+    def _event(self, event: Fields) -> Iterator[ChoiceDelta]:
+        kind = event.text("type").removeprefix("response.")
+        response = event.child("response")
+        if kind == "error":
+            raise read_error(event.values)
+        if kind == "failed":
+            raise read_error(response.get("error"))
+        if kind in ("completed", "incomplete"):
+            self._end(response, cut_short=kind == "incomplete")
+        return of_choice(0, _output(kind, event, self._drafts[0]))
+
+    def _end(self, response: Fields, *, cut_short: bool) -> None:
+        if response.text("status") in ("failed", "cancelled"):
+            raise ProviderError("server_error", f"The response is {response.text('status')}.")
+        why = response.child("incomplete_details").text("reason")
+        self._drafts[0].reason = read_reason(why, _CUT_SHORT) if cut_short or why else "stop"
+        usage = response.child("usage")
+        self.counts = Counts(
+            count(usage, "input_tokens"),
+            count(usage.child("input_tokens_details"), "cached_tokens"),
+            count(usage, "output_tokens"),
+            count(usage.child("output_tokens_details"), "reasoning_tokens"),
+        )
+        self.done = True
+
+
+def _output(kind: str, event: Fields, draft: Draft) -> Iterator[ChoiceEvent]:
+    item = event.child("item")
+    key = event.text("item_id") or item.text("id") or count(event, "output_index")
+    match kind, item.text("type"):
+        case "output_text.delta" | "refusal.delta", _:
+            yield from read_logprobs(event.children("logprobs"))
+            yield from draft.text(event.text("delta"))
+        case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta", _:
+            yield from draft.reasoning(event.text("delta"))
+        case "reasoning_summary_part.added", _ if count(event, "summary_index"):
+            yield from draft.reasoning("\n\n")
+        case "output_item.done", "reasoning":
+            yield from draft.sign(PROTOCOL, item.text("encrypted_content"), item.text("id"))
+        case "function_call_arguments.delta", _:
+            yield from draft.arguments(key, event.text("delta"))
+        case "output_item.added" | "output_item.done", "function_call":
+            if draft.call_id(key) is None:
+                yield from draft.open_call(key, item.text("call_id"), item.name("name"))
+            if kind == "output_item.done":
+                yield from draft.whole_arguments(key, item.text("arguments"))
