@@ -40,5 +40,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-for-tests: $(CORE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[test]"
 	@touch $@ .venv/installed
