@@ -32,6 +32,7 @@ def _welcome(url: str, config: Config) -> None:
         also = f" (also {', '.join(model.aliases)})" if model.aliases else ""
         lines.append(f"  Model      {model.model}{also}")
     lines += [
+        f"  Page       {url}/",
         f"  OpenAI     OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}",
         f"  Anthropic  ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key}",
         f"  Ollama     OLLAMA_HOST={url}" + (f" OLLAMA_API_KEY={key}" if settings.api_keys else ""),

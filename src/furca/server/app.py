@@ -15,7 +15,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from furca.core.errors import FurcaError
-from furca.server import openapi
+from furca.server import openapi, page
 from furca.server.access import Access
 from furca.server.bodies import MAX_BYTES, MAX_COUNTED_BYTES, BodyTooLargeError, decode, read_body
 from furca.server.exchange import Exchange
@@ -46,8 +46,6 @@ class App:
             "/api/tags": lambda _: catalog.tags(models.cards()),
             "/api/ps": lambda _: catalog.ps([served.card() for served in models]),
             "/api/version": lambda _: catalog.version(),
-            # Ollama's clients ask this before anything else.
-            "/": lambda _: Reply(200, b"Furca is running.\n", "text/plain"),
             "/health": lambda _: self._health(),
             "/metrics": lambda _: self._metrics.reply(),
             "/openapi.json": lambda _: Reply.json(openapi.describe(self.routes)),
@@ -56,6 +54,7 @@ class App:
             *(_post(path, partial(self._exchange, route)) for path, route in generating.items()),
             _post("/api/show", self._show),
             *(Route(path, partial(_look_up, answer)) for path, answer in lookups.items()),
+            *page.routes(),  # Ollama's clients ask for / before anything else.
         ]
         self._router = Router(self.routes, redirect_slashes=False)
         self.asgi: ASGIApp = Gate(self._route, Access(settings), self._metrics)

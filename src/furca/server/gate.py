@@ -4,6 +4,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from furca.server import page
 from furca.server.access import Access
 from furca.server.exchange import fault_headers
 from furca.server.metrics import Metrics
@@ -12,7 +13,7 @@ from furca.wire.protocol import Fault, Reply
 from furca.wire.routes import error_reply
 
 _KEYLESS = ("/health",)
-_QUIET = ("/health", "/metrics")
+_QUIET = ("/health", "/metrics", "/furca/page/{file}")
 _NO_KEY = Fault(
     401,
     "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
@@ -70,7 +71,8 @@ class Gate:
             }
             return Response(status_code=204, headers=allowed)
         scope["caller"] = self._access.scope(headers)
-        if scope["caller"] is None and scope["path"] not in _KEYLESS:
+        keyless = scope["path"] in _KEYLESS or page.owns(scope["path"])
+        if scope["caller"] is None and not keyless:
             return refusal(scope, _NO_KEY, {"www-authenticate": "Bearer"})
         return self._app
 
