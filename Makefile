@@ -31,6 +31,7 @@ bench: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.schema
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.capture
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

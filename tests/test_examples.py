@@ -1,4 +1,4 @@
-"""The examples, the manual's pages on snapshots and the cache, and their benchmark all run."""
+"""The examples, the code in the manual, and the snapshot benchmark all run."""
 
 import re
 import subprocess
@@ -40,7 +40,16 @@ def test_backtracking_undoes_the_banned_word(smol_135m):
     assert not re.search("water|ocean", answer.lower())
 
 
-@pytest.mark.parametrize("page", ["snapshots.md", "cache.md"])
+def test_the_steering_vector_turns_a_review_both_ways(smol_135m):
+    sour, plain, glad = example("steering.py", smol_135m).splitlines()
+    blame = "terrible|awful|bad|horrible|poor|disappoint"
+    assert re.search(blame, sour)
+    assert not re.search(blame, plain + glad)
+    assert re.search("delicious|wonderful|amazing|lovely|great|delight|perfect", glad)
+    assert glad[3:] != plain[3:]
+
+
+@pytest.mark.parametrize("page", ["../README.md", "snapshots.md", "cache.md", "capture.md"])
 def test_a_pages_code_runs_as_written(page, smol_135m, tmp_path, monkeypatch):
     load = furca.load
     monkeypatch.setattr(furca, "load", lambda name, **options: load(smol_135m, **options))

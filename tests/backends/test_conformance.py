@@ -5,7 +5,7 @@ import pytest
 
 from furca.backends.pages import PAGE_TOKENS, pages_for
 from furca.backends.scripted import Script, ScriptedBackend
-from furca.backends.seam import Work
+from furca.backends.seam import Tap, Work
 from furca.core.errors import MemoryLimitError
 from tests import tiny
 from tests.backends.support import assert_same_bits, native
@@ -75,6 +75,22 @@ def test_a_step_returns_the_rows_asked_for_and_advances_each_state(backend):
     assert_same_bits(last, every[-2:])
     assert [state.length for state in states] == [9, 9, 9]
     assert backend.run([]) == []
+
+
+def test_only_an_observable_backend_has_points_and_its_taps_touch_one_work(backend):
+    assert bool(backend.points) == backend.abilities.observable
+    residuals = [point for point in backend.points.values() if point.space == "residual"]
+    for point in residuals[-1:]:
+        before, after = np.empty((2, 4, *point.shape), np.float32)
+        one = np.ones(point.shape, np.float32)
+        steps = (("read", before), ("add", one), ("multiply", 2 * one), ("read", after))
+        taps = [Tap(point.name, action, range(5, 9), values) for action, values in steps]
+        (alone,) = backend.run([Work(backend.open(), TEXT[:9], 9)])
+        beside, edited = backend.run([Work(backend.open(), TEXT[:9], 9, (), t) for t in ((), taps)])
+        assert_same_bits(beside, alone)
+        assert_same_bits(after, (before + 1) * 2)
+        assert_same_bits(backend.lens(before), alone[5:])
+        assert_same_bits(edited, np.concatenate([alone[:5], backend.lens(after)]))
 
 
 def test_logits_outlast_later_steps(backend):

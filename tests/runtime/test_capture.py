@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -221,3 +222,21 @@ def test_a_run_saves_as_safetensors(tiny_model, tmp_path):
         start(tiny_model).save_captures(tmp_path / "empty")
     with pytest.raises(furca.StorageError):
         generation.save_captures(tmp_path)
+
+
+def sample_run(model):
+    plan = [Capture("logits", TopLogits(2), 0), Capture("layers.0.residual", features=slice(4))]
+    budget = CaptureBudget(total_bytes=112, on_limit="skip")
+    return start(model, PROMPT[:3], max_tokens=3, capture=plan, capture_budget=budget).run()
+
+
+def test_a_file_is_laid_out_as_the_stored_one_of_its_version(tiny_model, tmp_path):
+    def contents(path):
+        with safe_open(path, "numpy") as file:
+            names, metadata = file.keys(), file.metadata()
+            tensors = {name: file.get_tensor(name).tolist() for name in names}
+        return tensors, metadata["furca_captures"], json.loads(metadata["plans"])
+
+    sample_run(tiny_model).save_captures(tmp_path / "now")
+    stored = Path(__file__).parent / "samples" / "v1-captures.safetensors"
+    assert contents(tmp_path / "now") == contents(stored)

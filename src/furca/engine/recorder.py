@@ -106,7 +106,8 @@ class Recorder:
                 raise BudgetError(
                     f"Capturing {selection.capture.point} at prediction {timeline.prediction} "
                     f"needs {passed}={needs[passed]:,}, but capture_budget allows "
-                    f'{vars(self.budget)[passed]:,}. Raise it, capture less, or use on_limit="skip".'
+                    f"{vars(self.budget)[passed]:,}. Raise it, capture less, "
+                    'or use on_limit="skip".'
                 )
             shares.append(_Share(selection, unseen, passed))
         return Grant(shares, granted_bytes)
