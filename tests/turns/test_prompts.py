@@ -172,7 +172,7 @@ def test_a_template_without_tools_gets_the_built_in_prompt():
     assert json.loads(re.search("assistant\n<tool_call>(.*)</tool_call>", text)[1]) == [
         {"name": "QcountQ", "arguments": {"QbayQ": value}} for value in ("Qcall20Q", "Qcall21Q")
     ]
-    assert "user\n<tool_response>\nQr3Q\n</tool_response>\n<tool_response>\nQr4Q" in text
+    assert "user\nThe function returned:\nQr3Q\nThe function returned:\nQr4Q" in text
     assert "<tools>" not in builder.build(conversation("suprr")).text
 
 

@@ -1,4 +1,4 @@
-"""Tools, calls and results as text, in the hermes dialect, for templates that cannot show them."""
+"""Tools, calls (in the hermes dialect) and results as text, for templates that cannot show them."""
 
 import json
 from collections.abc import Sequence
@@ -7,14 +7,23 @@ from furca.core.conversation import arguments_text, tool_to_dict
 from furca.core.messages import Tool, ToolCall
 
 # Small models follow examples far better than rules. Without the two plain answers they call a
-# tool for any question at all, and if the tag of a result is named here they put calls in it.
+# tool for any question at all. Without the answers to results, or with an example in which a
+# second call follows a result, they repeat their call for ever.
 _INSTRUCTIONS = """\
 You are a helpful assistant. Call a function when one does what the user asks. Otherwise answer \
 in plain words, from your own knowledge.
 
-For example, if your only function were book_table:
+For example, if your functions were book_table and print_file:
 User: Book a table for 4.
 Assistant: <tool_call>[{"name": "book_table", "arguments": {"people": 4}}]</tool_call>
+User: The function returned:
+{"table": 12}
+Assistant: I have booked table 12 for you.
+User: Can you print what menu.txt says?
+Assistant: <tool_call>[{"name": "print_file", "arguments": {"path": "menu.txt"}}]</tool_call>
+User: The function returned:
+Error: The printer has no paper.
+Assistant: I could not print menu.txt, because the printer has no paper.
 User: How tall is Mount Everest?
 Assistant: It is 8,849 metres tall.
 User: Good evening!
@@ -45,4 +54,5 @@ def write_calls(calls: Sequence[ToolCall], *, as_list: bool) -> str:
 
 
 def write_result(text: str) -> str:
-    return f"<tool_response>\n{text}\n</tool_response>"
+    """In words, because a small model answers a result in tags by copying it, tags and all."""
+    return f"The function returned:\n{text}"
