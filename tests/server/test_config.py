@@ -35,8 +35,19 @@ def test_a_file_of_version_1_is_read_however_it_was_saved(tmp_path, encoding, ne
         drain_seconds=10,
     )
     assert [tuple(vars(model).values()) for model in config.models] == [
-        (DEFAULT_MODEL, ("main",), "q4", 2, 4096, "1GB", "5GB", None),
-        (str(tmp_path.resolve() / "small"), (), "q8", 1, 2048, "200MB", False, "hermes"),
+        (DEFAULT_MODEL, ("main",), "q4", 2, 4096, "1GB", "5GB", None, None, None),
+        (
+            str(tmp_path.resolve() / "small"),
+            (),
+            "q8",
+            1,
+            2048,
+            "200MB",
+            False,
+            "hermes",
+            None,
+            None,
+        ),
     ]
     assert "first-key" not in repr(config)
 
@@ -69,6 +80,7 @@ def test_flags_beat_the_environment_which_beats_the_file():
         ("[[models]]\nquant = 'q4'", "model must be"),
         ("models = ['a/b']", r"\[\[models\]\]"),
         ("version = 2", "only version 1"),
+        ('version = "1"', "Write version = 1, unquoted"),
         ("port = '80'", "port must be a whole number"),
         ("api_keys = 'secret'", "api_keys must be a list"),
         ("api_keys = ['']", "api_keys must be a list"),

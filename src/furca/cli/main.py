@@ -31,7 +31,9 @@ app.add_typer(models, name="models")
 app.add_typer(cache, name="cache")
 
 _MODEL_HELP = "A Hugging Face name or a folder. By default, SmolLM2-1.7B-Instruct."
+_ANY_MODEL_HELP = f"{_MODEL_HELP} Or openai:NAME, anthropic:NAME."
 ModelOption = Annotated[str | None, typer.Option("--model", "-m", help=_MODEL_HELP)]
+AnyModelOption = Annotated[str | None, typer.Option("--model", "-m", help=_ANY_MODEL_HELP)]
 ModelArgument = Annotated[str | None, typer.Argument(metavar="[MODEL]", help=_MODEL_HELP)]
 Quant = Annotated[str | None, typer.Option(help="q8 (the default), q4 or bf16.")]
 Threads = Annotated[int | None, typer.Option(help="By default, one for each usable core.")]
@@ -41,7 +43,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 @app.command()
 def run(
     prompt: Annotated[str | None, typer.Argument(help="Follows any piped text.")] = None,
-    model: ModelOption = None,
+    model: AnyModelOption = None,
     quant: Quant = None,
     threads: Threads = None,
     context: Annotated[int | None, typer.Option(help="Tokens of prompt and reply.")] = None,
@@ -86,7 +88,7 @@ def run(
 @app.command()
 def serve(
     model: Annotated[
-        list[str] | None, typer.Option("--model", "-m", help=f"{_MODEL_HELP} Repeatable.")
+        list[str] | None, typer.Option("--model", "-m", help=f"{_ANY_MODEL_HELP} Repeatable.")
     ] = None,
     alias: Annotated[
         list[str] | None, typer.Option(help="Another name, as ALIAS=MODEL. Repeatable.")
@@ -136,10 +138,7 @@ def serve(
 @app.command()
 def agent(
     prompt: Annotated[str | None, typer.Argument(help="Follows any piped text.")] = None,
-    model: Annotated[
-        str | None,
-        typer.Option("--model", "-m", help=f"{_MODEL_HELP} Or openai:NAME, anthropic:NAME."),
-    ] = None,
+    model: AnyModelOption = None,
     mcp: Annotated[
         list[str] | None, typer.Option(help="An MCP server's command or URL. Repeatable.")
     ] = None,
@@ -148,7 +147,7 @@ def agent(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Write files without asking.")] = False,
     no_files: Annotated[bool, typer.Option("--no-files", help="Offer no file tools.")] = False,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
-    max_steps: Annotated[int, typer.Option(help="Model calls in a turn (20).")] = 20,
+    max_steps: Annotated[int, typer.Option(help="Model calls in a turn.")] = 20,
     max_tokens: Annotated[int | None, typer.Option(help="Output tokens in a turn.")] = None,
     max_seconds: Annotated[float | None, typer.Option(help="The time of a turn.")] = None,
     temperature: Annotated[float | None, typer.Option(help="For a local model, 0.")] = None,

@@ -43,7 +43,7 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.model, str) and self.model):
-            raise InvalidInputError("model must be a Hugging Face name or a folder.")
+            raise InvalidInputError("model must be a Hugging Face name, a folder or DRIVER:NAME.")
         if self.spec.local and (self.base_url or self.reasoning):
             raise InvalidInputError(
                 f"base_url and reasoning are for hosted models, but {self.model} is local. "
@@ -160,7 +160,9 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 def _check_file(values: dict[str, Any]) -> None:
     version = values.get("version", VERSION)
-    if type(version) is not int or version != VERSION:
+    if type(version) is not int or version < 1:
+        raise InvalidInputError(f"version is {version!r}. Write version = {VERSION}, unquoted.")
+    if version != VERSION:
         raise InvalidInputError(
             f"version is {version!r}, but this Furca reads only version {VERSION}. Upgrade Furca."
         )

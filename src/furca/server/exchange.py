@@ -4,6 +4,7 @@ It runs on a thread of its own, so it may wait: for a model, for a place, for a 
 """
 
 import dataclasses
+import math
 import secrets
 import time
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from furca.server.history import History
 from furca.server.line import Line
 from furca.server.models import Models, Served
 from furca.server.record import CLIENT_LEFT, Record
+from furca.server.signatures import Signatures
 from furca.wire import routes
 from furca.wire.protocol import Encoder, Fault, Parsed, Reply, Route, Stamp
 
@@ -31,7 +33,8 @@ class _InterruptedError(EngineError):
 def fault_headers(fault: Fault) -> dict[str, str]:
     headers = {"x-furca-generation": "failed" if fault.started else "not_started"}
     if fault.status in _RETRY_SECONDS:
-        headers["retry-after"] = str(_RETRY_SECONDS[fault.status])
+        seconds = fault.retry_after_seconds or _RETRY_SECONDS[fault.status]
+        headers["retry-after"] = str(math.ceil(seconds))
     return headers
 
 
@@ -71,16 +74,23 @@ class Exchange:
             self._reply(encoder.whole(ChatResponse()), parsed.headers)
             return
         request = dataclasses.replace(parsed.request, cache_scope=self._scope)
+        signatures = Signatures(self._history, served.name)
         with ExitStack() as stack:
             ticket = stack.enter_context(served.admission.enter())
-            call = _prepare(stack.enter_context(served.driver(parsed.keep_alive)), request)
+            driver = stack.enter_context(served.driver(parsed.keep_alive))
+            if isinstance(request, ChatRequest) and not driver.local:
+                request = signatures.restore(request)
+            call = _prepare(driver, request)
             if (status := served.status()) and not status.reasons:
                 parsed = parsed.without_reasoning()
             if parsed.stream:
-                opening = encoder.open()
-                self._line.open(encoder.media_type, parsed.headers, opening, encoder.heartbeat)
-                self._stream = encoder
+                # A provider checks a request only once it is sent, and its refusal needs a status.
+                self._line.open_later(lambda: self._open(encoder, parsed.headers))
+                if driver.local:
+                    self._line.open_now()
             response = self._run(call, served.admission, ticket)
+        if isinstance(request, ChatRequest):
+            signatures.keep(request, response)
         if stored := encoder.stored(response):
             self._history.keep(stored)
         if parsed.stream:
@@ -89,17 +99,22 @@ class Exchange:
         else:
             self._reply(encoder.whole(response), parsed.headers)
 
+    def _open(self, encoder: Encoder, headers: dict[str, str]) -> None:
+        self._line.open(encoder.media_type, headers, encoder.open(), encoder.heartbeat)
+        self._stream = encoder
+
     def _run(self, call: Call, admission: Admission, ticket: Ticket) -> ChatResponse:
-        line, record, stream = self._line, self._record, self._stream
+        line, record = self._line, self._record
 
         def sink(delta: Delta) -> Verdict | None:
             if line.interrupted:
                 return Stop
             if isinstance(delta, Started):
                 self._started = True
+                line.open_now()
             elif record.first_delta_seconds is None:
                 record.first_delta_seconds = record.seconds
-            if stream:
+            if stream := self._stream:
                 line.write(lambda: stream.feed(delta))
                 if line.backed_up:
                     with admission.standing_aside(ticket):
@@ -122,6 +137,7 @@ class Exchange:
         self._line.reply(reply, headers)
 
     def _fail(self, error: Exception) -> None:
+        self._line.open_later(None)
         if isinstance(error, _InterruptedError) and self._line.gone:
             self._record.status = CLIENT_LEFT
             return

@@ -33,6 +33,7 @@ class Line:
         self._backlog = bytearray()
         self._ended = False
         self._on_interrupt: list[Callable[[], object]] = []
+        self._opening: Callable[[], None] | None = None
 
     # For the request's thread.
 
@@ -55,6 +56,11 @@ class Line:
             self._backlog += opening
             self._heartbeat = heartbeat
         self._call(self._written.set)
+
+    def open_later(self, opening: Callable[[], None] | None) -> None:
+        """`opening` is called by `open_now`, or when a heartbeat is due. None calls that off."""
+        with self._changed:
+            self._opening = opening
 
     def write(self, encode: Callable[[], bytes], *, last: bool = False) -> None:
         """`encode` never runs during a heartbeat, so the two may share state."""
@@ -91,6 +97,12 @@ class Line:
             self.hang_up()
 
     # For any thread.
+
+    def open_now(self) -> None:
+        with self._changed:
+            opening, self._opening = self._opening, None
+            if opening:
+                opening()
 
     def interrupt(self) -> None:
         with self._changed:
@@ -138,6 +150,8 @@ class Line:
 
     def _take(self, *, silent: bool) -> tuple[Message | None, bytes, bool]:
         with self._changed:
+            if silent:
+                self.open_now()
             head, data = self._head, bytes(self._backlog)
             self._head, self._backlog = None, bytearray()
             self._changed.notify_all()

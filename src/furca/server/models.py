@@ -52,7 +52,7 @@ class Served(ABC):
 
     @abstractmethod
     def status(self) -> Status | None:
-        """None unless it is in memory."""
+        """None unless it is in memory, which a hosted model never is."""
 
     def card(self) -> ModelCard:
         return self._card

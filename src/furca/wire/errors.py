@@ -36,6 +36,8 @@ def anthropic_error(fault: Fault) -> Json:
         # A prompt that fills the context exactly is one token too long.
         maximum = min(overflow.context, overflow.tokens - 1)
         message = f"prompt is too long: {overflow.tokens} tokens > {maximum} maximum"
+    elif fault.overflows:
+        message = f"prompt is too long: {message}"
     error = {"type": _kinds(fault)[2], "message": message}
     return {"type": "error", "error": error | _stage(fault), "request_id": None}
 
@@ -47,6 +49,8 @@ def ollama_error(fault: Fault) -> Json:
             f"the input length exceeds the context length: the prompt has {_count(overflow)} "
             f"tokens but the context holds {overflow.context}. Shorten it, or raise --context."
         )
+    elif fault.overflows:
+        message = f"the input length exceeds the context length: {message}"
     return {"error": message} | _stage(fault)
 
 

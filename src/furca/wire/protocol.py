@@ -38,10 +38,12 @@ from furca.core.errors import (
     BudgetError,
     ContextOverflowError,
     EngineError,
+    FailureKind,
     FurcaError,
     InvalidInputError,
     MemoryLimitError,
     ModelNotFoundError,
+    ProviderError,
     UnsupportedError,
 )
 from furca.core.messages import Message
@@ -61,6 +63,15 @@ _STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (BudgetError, 503),
     (EngineError, 503),
 )
+# Any other is a 502. So is a refused key, which is the server's and not the client's.
+_PROVIDER_STATUSES: dict[FailureKind, int] = {
+    "invalid_request": 400,
+    "context_overflow": 400,
+    "rate_limited": 429,
+    "overloaded": 503,
+    "timeout": 504,
+}
+_OVERFLOW_CODE = "context_length_exceeded"
 
 
 class FieldError(InvalidInputError):
@@ -86,13 +97,23 @@ class Fault:
     field: str | None = None
     code: str | None = None
     overflow: ContextOverflowError | None = None
+    """The numbers of a prompt that does not fit. A hosted model's are only in `message`."""
+    retry_after_seconds: float | None = None
+
+    @property
+    def overflows(self) -> bool:
+        return self.code == _OVERFLOW_CODE
 
     @classmethod
     def of(cls, error: BaseException, *, started: bool = False) -> Self:
         """The fault for any exception. Only a `FurcaError` shows its message to the client."""
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
         if isinstance(error, ContextOverflowError):
-            return cls(status, str(error), started, None, "context_length_exceeded", error)
+            return cls(status, str(error), started, None, _OVERFLOW_CODE, error)
+        if isinstance(error, ProviderError):
+            status = _PROVIDER_STATUSES.get(error.kind, 502)
+            code = _OVERFLOW_CODE if error.kind == "context_overflow" else None
+            return cls(status, str(error), started, None, code, None, error.retry_after_seconds)
         if isinstance(error, FieldError):
             return cls(status, str(error), started, error.field, error.code)
         if isinstance(error, ModelNotFoundError):

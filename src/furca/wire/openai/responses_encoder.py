@@ -53,18 +53,18 @@ class ResponsesEncoder(FrameEncoder):
     def fail(self, fault: Fault) -> bytes:
         error = openai_error(fault)["error"]
         other = {400: "invalid_prompt", 429: "rate_limit_exceeded"}.get(fault.status)
-        code = error["code"] if fault.overflow else other or "server_error"
+        code = error["code"] if fault.overflows else other or "server_error"
         last = len(self._items) - 1
         output = [item.json(cut_off=index == last) for index, item in enumerate(self._items)]
         failed = self._response("failed") | {"error": error | {"code": code}, "output": output}
-        if fault.overflow:
+        if fault.overflows:
             return self._status("failed", failed)
         # OpenAI's schema has the error flat. Open Responses nests it, and only then do SDKs raise.
         event = self._frame({**error, "type": "error", "error": error})
         return event + self._status("failed", failed)
 
     def refuse(self, fault: Fault) -> Reply:
-        if self._stream and fault.overflow:
+        if self._stream and fault.overflows:
             return Reply(200, self.open() + self.fail(fault), self.media_type)
         return openai_reply(fault)
 
