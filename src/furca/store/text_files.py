@@ -38,7 +38,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {cause_of(error)}.") from error
     refuse_lfs_pointer(data, path)
-    mark, encoding = _encoding_of(data)
+    mark, encoding = encoding_of(data)
     body = data[len(mark) :]
     try:
         text = body.decode(encoding)
@@ -61,7 +61,7 @@ def read_user_json(path: Path) -> dict[str, Any]:
 
 def decode_text(data: bytes, source: str) -> str:
     """Decode a user's text: UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
-    mark, encoding = _encoding_of(data)
+    mark, encoding = encoding_of(data)
     body = data[len(mark) :]
     try:
         text = body.decode(encoding)
@@ -86,7 +86,8 @@ def refuse_lfs_pointer(start: bytes, path: Path) -> None:
         )
 
 
-def _encoding_of(data: bytes) -> tuple[bytes, str]:
+def encoding_of(data: bytes) -> tuple[bytes, str]:
+    """The byte order mark that it starts with, which may be empty, and its encoding."""
     return next(entry for entry in _MARKS if data.startswith(entry[0]))
 
 
