@@ -1,4 +1,6 @@
 import json
+import sys
+import threading
 
 import pytest
 import tokenizers
@@ -114,3 +116,25 @@ def test_a_bad_configuration_is_a_model_error():
 def test_a_lone_surrogate_is_refused():
     with pytest.raises(InvalidInputError, match="surrogate"):
         byte_tokenizer().encode("a\udc80")
+
+
+def test_other_threads_run_while_a_text_is_tokenised():
+    tokenizer, turns, finished = byte_tokenizer(), [], threading.Event()
+
+    def take_turns():
+        while not finished.wait(0.0001):
+            turns.append(None)
+
+    other, interval = threading.Thread(target=take_turns), sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # So the other thread runs only if this one lets go.
+    try:
+        other.start()
+        for _ in range(200):
+            tokenizer.encode("word " * 2000)
+            if turns:
+                break
+        assert turns
+    finally:
+        finished.set()
+        sys.setswitchinterval(interval)
+        other.join()

@@ -2,7 +2,9 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -25,6 +27,8 @@ _WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 # Below this, tokenising is quicker than the walk over the vocabulary that a bound needs.
 _SHORT_TEXT_CHARACTERS = 100_000
+# Tokenising takes some 150 times a text's size in memory, so long texts take turns.
+_LONG_TEXT_TURN = threading.Lock()
 
 
 class Tokenizer:
@@ -127,7 +131,9 @@ class Tokenizer:
 
     def _encode(self, text: str, add_special: bool = False) -> Any:
         try:
-            return self._inner.encode(text, add_special_tokens=add_special)
+            # Unlike `encode`, this lets other threads run meanwhile, the engine's among them.
+            with nullcontext() if len(text) < _SHORT_TEXT_CHARACTERS else _LONG_TEXT_TURN:
+                return self._inner.encode_batch([text], add_special_tokens=add_special)[0]
         except Exception as error:  # As above; for instance a word with no token and no <unk>.
             raise InvalidInputError(f"The text cannot be tokenised: {error!s:.200}.") from error
 
