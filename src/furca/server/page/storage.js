@@ -1,0 +1,24 @@
+// Values kept by the browser. Where the user has blocked that, they last until the page closes.
+
+const VERSION = 1;
+
+export function stored(area, name, initial) {
+  const key = `furca.${VERSION}.${name}`;
+  let value = initial;
+  try {
+    value = JSON.parse(window[area].getItem(key)) ?? initial;
+  } catch (error) {
+    console.warn(`${key} could not be read.`, error);
+  }
+  return {
+    get: () => value,
+    set(next) {
+      value = next;
+      try {
+        window[area].setItem(key, JSON.stringify(next));
+      } catch (error) {
+        console.warn(`${key} could not be stored.`, error);
+      }
+    },
+  };
+}
