@@ -36,7 +36,9 @@ class Grants:
     def readable(self, path: str | Path) -> Path:
         """The path with every link and `..` resolved, if that is granted. It need not exist."""
         resolved = self._resolve(path)
-        if not any(resolved.is_relative_to(root) for root in self.roots):
+        # At a loop of links `realpath` gives up, and leaves the links after it unresolved.
+        settled = self._resolve(resolved) == resolved
+        if not (settled and any(resolved.is_relative_to(root) for root in self.roots)):
             raise JobError(
                 "denied",
                 f"{str(path)!r} leads outside the job's read grants. To allow it, add to `read`.",
