@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from furca.cli import job_commands
 from furca.cli.console import complain, note
 from furca.core.errors import FurcaError
 
@@ -27,6 +28,9 @@ def _group(text: str) -> typer.Typer:
 app = _group("Run language models on your own machine.")
 models = _group("List, download, inspect and remove models.")
 cache = _group("Inspect or empty the prefix cache on disk.")
+job = _group("Run resumable batch jobs over your files.")
+job_commands.add_to(job)
+app.add_typer(job, name="job")
 app.add_typer(models, name="models")
 app.add_typer(cache, name="cache")
 
@@ -250,9 +254,12 @@ def clear() -> None:
 def main() -> None:
     # Furca does no BLAS, and NumPy's BLAS threads would spin against its own at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by whatever started this process
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
     arguments = sys.argv[1:]
-    if arguments in ([], ["models"], ["cache"]):
+    if arguments in ([], ["models"], ["cache"], ["job"]):
         arguments = [*arguments, "--help"]
     sys.exit(_exit_status(arguments))
 

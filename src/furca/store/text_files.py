@@ -1,9 +1,10 @@
 """Text as editors and shells really write it."""
 
 import codecs
+import io
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from furca.core.errors import FurcaError, InvalidInputError, ModelFileError
 from furca.core.units import format_bytes
@@ -20,6 +21,8 @@ _MARKS = (
 )
 _MAX_USER_JSON_BYTES = 4 * 1000**2
 _LFS_POINTER = b"version https://git-lfs"
+
+codecs.register_error("furca-nul", lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -76,6 +79,34 @@ def decode_text(data: bytes, source: str) -> str:
         f"Cannot read {source}: it is not {encoding} text at byte {len(mark) + offset:,}. "
         "Convert it to UTF-8."
     )
+
+
+def open_text(stream: BinaryIO, source: str, fallback: str | None = None) -> TextIO:
+    """Like `decode_text` for a file of any size, with every line ending read as a line feed.
+
+    `fallback` is the encoding of a file that has no mark and is not UTF-8.
+    """
+    mark, marked = encoding_of(stream.read(4))
+    for encoding in [marked] if mark or not fallback else [marked, fallback]:
+        stream.seek(len(mark))
+        line = _first_bad_line(stream, encoding)
+        if line is None:
+            stream.seek(len(mark))
+            return io.TextIOWrapper(stream, encoding)
+    raise InvalidInputError(
+        f"Cannot read {source}: it is not {encoding} text at line {line:,}. Convert it to UTF-8."
+    )
+
+
+def _first_bad_line(stream: BinaryIO, encoding: str) -> int | None:
+    # A byte that cannot be decoded becomes a NUL, which text never has.
+    decoder, line = codecs.getincrementaldecoder(encoding)("furca-nul"), 1
+    while True:
+        data = stream.read(1 << 16)
+        before, bad, _ = decoder.decode(data, final=not data).partition("\0")
+        line += before.count("\n")
+        if bad or not data:
+            return line if bad else None
 
 
 def refuse_lfs_pointer(start: bytes, path: Path) -> None:

@@ -76,9 +76,9 @@ def parse(source: str) -> nodes.Template:
     return _environment().parse(source)
 
 
-def compile_tree(tree: nodes.Template) -> Template:
-    """Compile a parsed template, which this alters."""
-    environment = _environment()
+def compile_tree(tree: nodes.Template, **options: Any) -> Template:
+    """Compile a parsed template, which this alters. `options` are those of Jinja's environment."""
+    environment = _environment().overlay(**options) if options else _environment()
     return environment.from_string(_Metering().visit(tree).set_environment(environment))
 
 

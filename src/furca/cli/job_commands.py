@@ -1,0 +1,84 @@
+"""The commands under `furca job`, and their options. Each imports its work only when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The job's TOML file.")]
+JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or `last`.")]
+Out = Annotated[Path | None, typer.Option(help="Write a line of JSON for each item to this file.")]
+Model = Annotated[str | None, typer.Option("--model", "-m", help="Instead of the spec's model.")]
+Threads = Annotated[int | None, typer.Option(help="By default, one for each usable core.")]
+Memory = Annotated[str | None, typer.Option(help="For each model's state, such as 2GB.")]
+Concurrency = Annotated[int | None, typer.Option(min=1, max=1024, help="Items run at once.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def add_to(group: typer.Typer) -> None:
+    for command in (check, run, resume, cancel, show):
+        group.command()(command)
+    group.command("list")(list_all)
+
+
+def check(spec: SpecFile, model: Model = None) -> None:
+    """Check a spec and count its items, running nothing."""
+    from furca.cli import job
+
+    job.check(spec, model)
+
+
+def run(
+    spec: SpecFile,
+    out: Out = None,
+    model: Model = None,
+    threads: Threads = None,
+    memory: Memory = None,
+    concurrency: Concurrency = None,
+) -> int:
+    """Start a job, and print its envelope when it ends."""
+    from furca.cli import job, job_run
+
+    return job_run.run(job.create(spec, model, out), threads, memory, concurrency)
+
+
+def resume(
+    job_id: JobId,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Also rerun what failed or was set aside.")
+    ] = False,
+    out: Out = None,
+    threads: Threads = None,
+    memory: Memory = None,
+    concurrency: Concurrency = None,
+) -> int:
+    """Run a job's unfinished items."""
+    from furca.cli import job, job_run
+
+    return job_run.run(job.reopen(job_id, out, failed=failed), threads, memory, concurrency)
+
+
+def cancel(job_id: JobId) -> None:
+    """Stop a running job. It can be resumed."""
+    from furca.cli import job
+
+    job.cancel(job_id)
+
+
+def show(
+    job_id: JobId,
+    items: Annotated[
+        bool, typer.Option("--items", help="Print a line for each finished item instead.")
+    ] = False,
+) -> None:
+    """Print a job's envelope, or its results so far."""
+    from furca.cli import job
+
+    job.show(job_id, items=items)
+
+
+def list_all(as_json: Json = False) -> None:
+    """List the jobs on this machine, the newest first."""
+    from furca.cli import job
+
+    job.show_all(as_json=as_json)

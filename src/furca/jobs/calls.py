@@ -1,0 +1,114 @@
+"""A run's calls to its models: each is counted, and all can be cancelled."""
+
+import dataclasses
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+
+from furca.core.chat import ChatRequest, ChatResponse, Delta, Sink, Started, Verdict
+from furca.core.errors import EngineError, FurcaError, ProviderError
+from furca.core.events import Reasoning, Text
+from furca.drivers import Call, ChatDriver
+from furca.jobs.errors import JobError
+
+
+class Calls:
+    def __init__(self, drivers: Mapping[str, ChatDriver], cache_scope: str) -> None:
+        self.stopped = threading.Event()
+        self.fatal: JobError | None = None
+        """An error that every later item would meet too, so it is the job's and no item's."""
+        self._drivers = drivers
+        self._cache_scope = cache_scope
+        self._lock = threading.Lock()
+        self._running: set[Call] = set()
+        self._usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def prepare(self, model: str | None, request: ChatRequest) -> Call:
+        self.check()
+        if model is None:
+            raise JobError("invalid_command", "The block has no model. Name one in the spec.")
+        try:
+            scoped = dataclasses.replace(request, cache_scope=self._cache_scope)
+            return _Counted(self, model, self._drivers[model].prepare(scoped))
+        except FurcaError as error:
+            self._notice(error)
+            raise
+
+    def check(self) -> None:
+        if self.stopped.is_set():
+            raise JobError("cancelled", "The job was cancelled.")
+
+    def stop(self) -> None:
+        with self._lock:
+            self.stopped.set()
+            running = list(self._running)
+        for call in running:
+            call.cancel()
+
+    def take_usage(self) -> Mapping[str, Counter[str]]:
+        """What each model has used since this was last called."""
+        with self._lock:
+            usage, self._usage = self._usage, defaultdict(Counter)
+        return usage
+
+    def _count(self, model: str, **amounts: int) -> None:
+        with self._lock:
+            self._usage[model].update(amounts)
+
+    def _run(self, call: Call, action: Callable[[], ChatResponse]) -> ChatResponse:
+        with self._lock:
+            self.check()
+            self._running.add(call)
+        try:
+            return action()
+        except FurcaError as error:
+            self._notice(error)
+            raise
+        finally:
+            with self._lock:
+                self._running.discard(call)
+
+    def _notice(self, error: FurcaError) -> None:
+        refused = isinstance(error, ProviderError) and error.kind in ("authentication", "network")
+        if refused or isinstance(error, EngineError):
+            self.fatal = self.fatal or JobError.of(error)
+            self.stop()
+
+
+class _Counted:
+    """Counts as the reply arrives, so that work which fails or is killed is counted too."""
+
+    def __init__(self, calls: Calls, model: str, call: Call) -> None:
+        self._calls = calls
+        self._model = model
+        self._call = call
+        self._counted: Counter[str] = Counter()
+
+    def run(self, sink: Sink) -> ChatResponse:
+        return self._calls._run(self._call, lambda: self._run(sink))
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    def _run(self, sink: Sink) -> ChatResponse:
+        def counting(delta: Delta) -> Verdict | None:
+            if isinstance(delta, Started):
+                self._add(input_tokens=delta.input_tokens, cached_tokens=delta.cached_tokens)
+            elif isinstance(delta.event, Text | Reasoning):
+                self._add(output_tokens=1)  # at least; the response has the true count
+            return sink(delta)
+
+        started = time.monotonic()
+        self._add(calls=1)
+        try:
+            response = self._call.run(counting)
+        finally:
+            self._add(milliseconds=round(1000 * (time.monotonic() - started)))
+        counts = ("input_tokens", "cached_tokens", "output_tokens")
+        self._add(**{name: getattr(response, name) - self._counted[name] for name in counts})
+        return response
+
+    def _add(self, **amounts: int) -> None:
+        self._counted.update(amounts)
+        self._calls._count(self._model, **amounts)

@@ -1,0 +1,179 @@
+"""A job that this process holds, from its creation or resumption to the end of one run."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from furca.core.checks import whole_number
+from furca.core.errors import FurcaError
+from furca.drivers import ChatDriver, ModelSpec, open_driver
+from furca.jobs import folders, records
+from furca.jobs.calls import Calls
+from furca.jobs.changes import check_unchanged
+from furca.jobs.errors import JobError
+from furca.jobs.items import list_items
+from furca.jobs.ledger import Event, Ledger, ledger_errors
+from furca.jobs.runner import Runner
+from furca.jobs.spec import Spec, load_spec
+from furca.jobs.tables import MOST_CONCURRENCY
+from furca.store.atomic import check_writable
+from furca.store.home import absolute
+
+OpenModel: TypeAlias = Callable[..., AbstractContextManager[ChatDriver]]
+"""Called like `open_driver`: with a model's name, and `quant` or `context` if the spec has them."""
+
+# Enough to fill the engine's batch. Providers limit rates, and each running block has a process.
+_BATCHED, _CAUTIOUS = 32, 8
+
+
+class Job:
+    """Made by `create` or `resume`. It counts as running until `run` returns or it is closed."""
+
+    def __init__(self, spec: Spec, ledger: Ledger, held: ExitStack) -> None:
+        self.id = ledger.path.parent.name
+        self.spec = spec
+        self.out: str | None = ledger["out"]
+        self._ledger = ledger
+        self._held: ExitStack | None = held
+        self._cancelled = False
+
+    @classmethod
+    def create(cls, spec: Spec, *, out: str | os.PathLike[str] | None = None) -> Self:
+        """List the items into a new ledger. `out` gets a line for each item when all have run."""
+        target = _checked_out(out, spec)
+        folder = folders.new_folder()
+        with ExitStack() as held, ExitStack() as undo, ledger_errors(folder / folders.LEDGER):
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            held.enter_context(folders.owning(folder))
+            ledger = held.enter_context(closing(Ledger(folder / folders.LEDGER)))
+            with ledger.creating():
+                ledger.note(out=target, **_facts(spec))
+                for stage in spec.stages:
+                    ledger.add_items(stage.name, list_items(spec, stage))
+            undo.pop_all()
+            return cls(spec, ledger, held.pop_all())
+
+    @classmethod
+    def resume(
+        cls, job_id: str, *, failed: bool = False, out: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """Take up a job again, with its spec read afresh. `failed` also reopens what failed."""
+        with ExitStack() as held:
+            held.enter_context(folders.owning(folders.folder_of(job_id)))
+            ledger = held.enter_context(folders.opened(job_id))
+            spec = load_spec(ledger["spec"], model=ledger["model"])
+            with ledger.transaction():
+                check_unchanged(spec, ledger)
+                if failed:
+                    ledger.reopen_failed()
+                ledger.note(out=_checked_out(out or ledger["out"], spec), ending=None, cancel=False)
+            return cls(spec, ledger, held.pop_all())
+
+    def run(
+        self,
+        *,
+        open_model: OpenModel = open_driver,
+        on_event: Callable[[Event], object] = lambda event: None,
+        concurrency: int | None = None,
+        cache_scope: str = "",
+    ) -> dict[str, Any]:
+        """Run on this thread until the job ends, and return its envelope, also if it failed."""
+        if self._held is None:
+            raise JobError("invalid_input", f"This run is over. Use Job.resume({self.id!r}).")
+        ledger = self._ledger
+        with self, ledger_errors(ledger.path):
+            if concurrency is not None:
+                whole_number("concurrency", concurrency, 1, MOST_CONCURRENCY)
+            try:
+                result = self._run(open_model, on_event, concurrency, cache_scope)
+                ending = {"status": "complete", "result": result}
+            except FurcaError as error:
+                ending = _ending(error)
+            try:
+                if self.out and not records.item_counts(ledger)["pending"]:
+                    records.write_results(records.results(ledger), Path(self.out))
+            except FurcaError as error:
+                ending = _ending(error)
+            with ledger.transaction():
+                ledger.note(ending=ending)
+                envelope = records.envelope(ledger, running=False)
+                event = ledger.add_event({"type": "finished", "envelope": envelope})
+        on_event(event)
+        return envelope
+
+    def cancel(self) -> None:
+        """Any thread or signal handler may call it, and it does not wait."""
+        self._cancelled = True
+
+    def close(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(
+        self,
+        open_model: OpenModel,
+        on_event: Callable[[Event], object],
+        concurrency: int | None,
+        cache_scope: str,
+    ) -> Any:
+        spec, ledger = self.spec, self._ledger
+        blocks = [node.block for node in spec.nodes.values() if node.block]
+        with ExitStack() as stack:
+            for block in blocks:
+                stack.callback(block.close)
+            drivers = {}
+            for name in spec.models if ledger.counts(*ledger["stages"])["pending"] else ():
+                drivers[name] = stack.enter_context(open_model(name, **_options(spec, name)))
+                if not drivers[name].local:
+                    spec.permit_remote(name)
+            batched = not blocks and all(driver.local for driver in drivers.values())
+            places = concurrency or spec.table.concurrency or (_BATCHED if batched else _CAUTIOUS)
+            calls = Calls(drivers, cache_scope)
+            return Runner(spec, ledger, calls, on_event, lambda: self._cancelled).run(places)
+
+
+def _facts(spec: Spec) -> dict[str, object]:
+    stages = [stage.name for stage in spec.stages]
+    return {
+        "spec": str(spec.path),
+        "description": spec.description,
+        "model": spec.chosen_model,
+        "digests": spec.digests,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "seconds": 0.0,
+        "stages": stages,
+        "listed": [stage.name for stage in spec.stages if stage.over] or stages,
+    }
+
+
+def _options(spec: Spec, model: str) -> dict[str, Any]:
+    given = spec.table.model_dump(include={"quant", "context"}, exclude_none=True)
+    return given if ModelSpec.parse(model).local else {}
+
+
+def _ending(error: FurcaError) -> dict[str, Any]:
+    coded = JobError.of(error)
+    status = "cancelled" if coded.code == "cancelled" else "failed"
+    return {"status": status, "error": coded.to_json()}
+
+
+def _checked_out(out: str | os.PathLike[str] | None, spec: Spec) -> str | None:
+    if out is None:
+        return None
+    target = absolute(out)
+    sources = [spec.path, *(spec.path.parent / stage.over for stage in spec.stages if stage.over)]
+    if target in map(absolute, sources):
+        raise JobError("invalid_input", f"The job reads {out}. Write its results somewhere else.")
+    check_writable(target)
+    return str(target)
