@@ -88,6 +88,20 @@ def test_undo_retry_save_and_resume(tiny_folder, tiny_model, tmp_path):
     assert saved(tiny_model, third)[:3] == [*before[:2], "/three"]
 
 
+def test_a_resumed_reply_keeps_its_rules_and_new_turns_take_the_options(tiny_model, tmp_path):
+    file = tmp_path / "chat"
+    tiny_model.start("one", regex="a{9}").run().save(file)
+    with Terminal("--resume", file, "--save", file, "--max-tokens", 5, "--stop", "b") as chat:
+        chat.enter("/retry")
+        assert saved(tiny_model, file) == ["one", "aaaaa"]
+        chat.enter("two")
+        assert saved(tiny_model, file)[:3] == ["one", "aaaaa", "two"]
+        chat.enter("/undo")
+        assert saved(tiny_model, file) == ["one", "aaaaa"]
+        assert "stays as it was" in chat.enter("/undo")
+        assert chat.leave() == 0
+
+
 def test_ctrl_c_stops_the_answer_and_not_the_chat(smol_135m, tmp_path):
     file = tmp_path / "chat.furca"
     with Terminal("-m", smol_135m, "--temperature", 0, "--save", file) as chat:

@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import furca as library
+from furca.cli import replies
 from tests.cli.command import FURCA, assert_refused, furca, furca_json
 
 
@@ -92,6 +94,46 @@ def test_a_closed_pipe_ends_it_quietly(tiny_folder):
     os.close(writer)
     assert result.returncode != 0
     assert b"Error" not in result.stderr
+
+
+def test_output_that_cannot_be_written_is_still_saved(tiny_folder, tiny_model, tmp_path):
+    file = tmp_path / "my turn"
+    command = [*FURCA, "run", "Hi.", "-m", tiny_folder, "--max-tokens=5", "--json", "--save", file]
+    with Path("/dev/full").open("wb") as full:
+        result = subprocess.run(command, input=b"", stdout=full, stderr=subprocess.PIPE)
+    assert result.returncode == 1
+    assert f"--resume '{file}'" in result.stderr.decode()
+    assert tiny_model.load_generation(file).finish_reason
+
+
+def test_another_ctrl_c_does_not_abandon_a_save(tiny_model, tmp_path, monkeypatch):
+    generation, file = tiny_model.start("Hi.", max_tokens=3).run(), tmp_path / "turn"
+    save, handler = generation.save, signal.signal(signal.SIGINT, lambda *_: pytest.fail("Ctrl-C"))
+    monkeypatch.setattr(
+        generation, "save", lambda path: (signal.raise_signal(signal.SIGINT), save(path))
+    )
+    try:
+        replies.save(generation, file)
+    finally:
+        assert callable(signal.signal(signal.SIGINT, handler))
+    assert tiny_model.load_generation(file).tokens == generation.tokens
+
+
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_stream_is_an_empty_one(tiny_model, tmp_path, closed):
+    generation = tiny_model.start("Hi.", max_tokens=3)
+    generation.cancel()
+    generation.save(tmp_path / "turn")
+    result = furca("run", "--resume", tmp_path / "turn", preexec_fn=lambda: os.close(closed))
+    assert (result.returncode, result.stdout) == (0, "")
+    assert ("is complete" in result.stderr) == (closed != 2)
+
+
+def test_a_reply_that_opens_with_part_of_a_character_shows_it_whole(smol_135m, tmp_path):
+    file = tmp_path / "turn"
+    cut = furca("run", "Say hi", "-m", smol_135m, "--seed", 234, "--max-tokens", 1, "--save", file)
+    assert cut.stdout == "\ufffd\n"
+    assert furca("run", "--resume", file, "--max-tokens", 4).stdout.startswith("🌟Hello")
 
 
 def test_the_disk_cache_is_opt_in_and_can_be_cleared(run, tmp_path, monkeypatch):

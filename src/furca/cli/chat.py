@@ -13,7 +13,13 @@ from prompt_toolkit.output import create_output
 from furca.cli import replies
 from furca.cli.console import complain, note
 from furca.cli.options import RunOptions
-from furca.core.errors import EngineError, FurcaError, InvalidInputError, StorageError
+from furca.core.errors import (
+    ContextOverflowError,
+    EngineError,
+    FurcaError,
+    InvalidInputError,
+    StorageError,
+)
 from furca.core.messages import Message
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.model import Model
@@ -45,6 +51,8 @@ class Commands(ABC):
                 return
             except EngineError:
                 raise
+            except ContextOverflowError as error:
+                complain(f"{error}\nEarlier turns count too; /undo and /clear make room.")
             except FurcaError as error:
                 complain(error)
 
@@ -116,6 +124,7 @@ class Chat(Commands):
     def _clear(self) -> None:
         self._before = [message for message in self._messages if message.role == "system"]
         self._exchanges.clear()
+        self._keep()
 
     def _ask(self, text: str) -> None:
         reply = self._options.start(self._model, [*self._messages, Message("user", text)])
@@ -125,12 +134,13 @@ class Chat(Commands):
         asked = resumed.messages[:-1]
         self._before = asked[:-1]
         note(f">>> {asked[-1].content}\n{resumed.text}", end="\n" if resumed.finish_reason else "")
-        self._show(_Exchange(self._options.start(self._model, asked).snapshot(), resumed))
+        self._show(_Exchange(resumed.snapshot(at=0), resumed))
 
     def _retry(self) -> None:
         self._last_exchange("retry")
         opening = self._exchanges.pop().opening
-        self._show(_Exchange(opening, opening.fork(seed=secrets.randbits(31))))
+        again = opening.fork(seed=secrets.randbits(31), max_tokens=self._options.max_tokens)
+        self._show(_Exchange(opening, again))
 
     def _undo(self) -> None:
         asked = [at for at, message in enumerate(self._before) if message.role == "user"]
@@ -140,12 +150,12 @@ class Chat(Commands):
             self._before = self._before[: asked[-1]]
         else:
             raise InvalidInputError("There is nothing to undo.")
+        self._keep()
 
     def _save_as(self, name: str) -> None:
         if not (path := name or self._save):
             raise InvalidInputError("Name a file: /save FILE")
-        self._last_exchange("save").reply.save(path)
-        note(f"Saved. Go on with: furca run --resume {path}")
+        replies.save(self._last_exchange("save").reply, Path(path), announce=True)
 
     def _last_exchange(self, action: str) -> _Exchange:
         if not self._exchanges:
@@ -158,8 +168,14 @@ class Chat(Commands):
             replies.stream(exchange.reply)
         except KeyboardInterrupt:
             note("Stopped.")
-        if self._save:
-            exchange.reply.save(self._save)
+        self._keep()
+
+    def _keep(self) -> None:
+        """Bring the file of --save up to date. A file cannot hold a chat with no reply."""
+        if self._save and self._exchanges:
+            replies.save(self._exchanges[-1].reply, self._save)
+        elif self._save and self._save.exists():
+            note(f"{self._save} stays as it was until the next reply.")
 
 
 def _typed_history() -> History:

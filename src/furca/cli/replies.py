@@ -1,8 +1,11 @@
-"""Shows a reply as it is generated."""
+"""Shows a reply as it is generated, and saves it."""
 
 import dataclasses
+import shlex
+import signal
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from furca.cli.console import answer, answer_json, note
 from furca.cli.progress import ProgressBar
@@ -32,7 +35,8 @@ def stream(generation: Generation) -> None:
         if generation.text != before and not generation.text.endswith("\n"):
             answer("\n")
     if generation.finish_reason == "length":
-        note(f"The reply was cut off after {len(generation.tokens):,} tokens, at its limit.")
+        count = len(generation.tokens)
+        note(f"The reply was cut off after {count:,} token{'s' * (count != 1)}, at its limit.")
 
 
 def print_whole(generation: Generation) -> None:
@@ -52,6 +56,17 @@ def print_whole(generation: Generation) -> None:
             "usage": dataclasses.asdict(generation.usage),
         }
     )
+
+
+def save(generation: Generation, path: Path, *, announce: bool = False) -> None:
+    """A save waits for the step in progress, which is when people press Ctrl-C again."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        generation.save(path)
+        if announce:
+            note(f"Saved. Go on with: furca run --resume {shlex.quote(str(path))}")
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _with_progress(generation: Generation) -> Iterator[Event]:

@@ -32,7 +32,7 @@ def run(
     as_json: bool,
 ) -> None:
     text = "\n\n".join(part for part in (_piped_text(), prompt) if part and part.strip())
-    chats = prompt is None and sys.stdin is not None and sys.stdin.isatty() and not as_json
+    chats = prompt is None and sys.stdin.isatty() and not as_json
     if not (text or resume or chats):
         raise InvalidInputError("There is no prompt. Give one as an argument, or pipe it in.")
     if not loading.spec.local:
@@ -49,7 +49,7 @@ def run(
     with loading.load() as model:
         generation = model._resume(file) if file else None
         if generation:
-            generation = _go_on(model, generation, text, options)
+            generation = _go_on(model, generation, text, options, chats=chats)
             options = options.following(generation)
         elif text:
             generation = options.start(model, [*options.opening, Message("user", text)])
@@ -71,7 +71,9 @@ def _check_before_loading(options: RunOptions, save: Path | None) -> None:
         check_writable(save)
 
 
-def _go_on(model: Model, saved: Generation, text: str, options: RunOptions) -> Generation:
+def _go_on(
+    model: Model, saved: Generation, text: str, options: RunOptions, *, chats: bool
+) -> Generation:
     """The next turn of a saved conversation, or else the rest of its reply."""
     if options.system is not None:
         raise InvalidInputError("A saved conversation keeps its system message. Drop --system.")
@@ -79,15 +81,16 @@ def _go_on(model: Model, saved: Generation, text: str, options: RunOptions) -> G
         if not saved.messages:
             raise InvalidInputError("The file holds no chat to add to. Resume it with no prompt.")
         return options.following(saved).start(model, [*saved.messages, Message("user", text)])
-    for name, value in options.rules.items():
-        if value is not None:
-            raise InvalidInputError(f"A saved reply keeps the rules it began with. Drop --{name}.")
     limit = options.max_tokens
+    if chats and saved.messages:  # The options are also for the turns to come.
+        limit = limit and max(limit, len(saved.tokens))
+    elif given := [name for name, value in options.rules.items() if value is not None]:
+        raise InvalidInputError(f"A saved reply keeps the rules it began with. Drop --{given[0]}.")
     if limit is None and saved.finish_reason == "length":
         limit = model.context
     with saved.snapshot() as snapshot:
         generation = snapshot.fork(max_tokens=limit, **options.sampling)
-    if generation.finish_reason not in (None, "length") and not sys.stdin.isatty():
+    if generation.finish_reason not in (None, "length") and not (chats and saved.messages):
         note("The saved reply is complete. Give a prompt to go on with the conversation.")
     return generation
 
@@ -95,17 +98,16 @@ def _go_on(model: Model, saved: Generation, text: str, options: RunOptions) -> G
 def _answer(generation: Generation, save: Path | None, as_json: bool) -> None:
     try:
         (replies.print_whole if as_json else replies.stream)(generation)
-    except (KeyboardInterrupt, BrokenPipeError):
+    except (KeyboardInterrupt, OSError):
         if save:
-            generation.save(save)
-            note(f"Saved. Go on with: furca run --resume {save}")
+            replies.save(generation, save, announce=True)
         raise
     if save:
-        generation.save(save)
+        replies.save(generation, save)
 
 
 def _piped_text() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return ""
     data = sys.stdin.buffer.read(_MAX_PIPED_BYTES + 1)
     if len(data) > _MAX_PIPED_BYTES:
