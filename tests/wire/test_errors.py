@@ -106,6 +106,11 @@ CALL = {"type": "tool_use", "name": "f", "input": {"a": float("nan")}}
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "response_format.schema"),
         (CHAT, {"messages": user({"type": "image_url"})}, "messages[0].content[0]"),
+        (
+            CHAT,
+            {"structured_outputs": {"regex": "a", "choice": ["b"]}},
+            "structured_outputs.choice",
+        ),
         (CHAT, {"modalities": ["audio"]}, "modalities"),
         (COMPLETIONS, {"prompt": ["a"] * 33, "n": 2}, "prompt"),
         (COMPLETIONS, {"prompt": [[1, -1]]}, "prompt[0][1]"),
@@ -148,6 +153,8 @@ def test_bad_input_names_its_field(path, fields, place):
         (RESPONSES, {"truncation": "auto"}, ("truncation",)),
         (RESPONSES, {"tools": [{"type": "x\r\né"}] * 2}, ("tools.x___",)),
         (MESSAGES, {"tools": [{"name": "a", "defer_loading": True}]}, ("tools.defer_loading",)),
+        (OLLAMA, {"tool_choice": "required"}, ("tool_choice",)),
+        (GENERATE, {"tools": [{"name": "a"}]}, ("tools",)),
         (GENERATE, {"context": [1]}, ("context",)),
     ],
 )

@@ -42,6 +42,8 @@ class ChatRequest(_Request):
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = field(default_factory=ToolChoice)
     parallel_tool_calls: bool = True
+    guardrails: bool = True
+    """Whether a local model's calls are rescued, validated and retried."""
     effort: Effort | None = None
     """None leaves reasoning to the model. One that cannot reason ignores this and the budget."""
     reasoning_budget: int | None = None

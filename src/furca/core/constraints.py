@@ -1,6 +1,6 @@
 """What a reply is held to: the shape of its answer, and whether it calls tools."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 Effort: TypeAlias = Literal["off", "low", "medium", "high"]
@@ -12,6 +12,8 @@ class Constraint:
 
     kind: Literal["schema", "regex", "choices", "grammar"]
     value: Any
+    place: str = field(default="", compare=False)
+    """Where the body of a request gave it, for errors that only the model can find."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ class InvalidInputError(FurcaError, ValueError):
     """A prompt, setting or argument cannot be used."""
 
 
+class ConstraintError(InvalidInputError):
+    """A schema, regex, list of choices or grammar cannot be used."""
+
+
 class ContextOverflowError(InvalidInputError):
     """The prompt does not fit the context. It is never cut to fit."""
 

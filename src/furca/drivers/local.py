@@ -1,5 +1,6 @@
 """The driver of a model that is loaded in this process."""
 
+import dataclasses
 from typing import Any
 
 from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Request, Sink
@@ -25,6 +26,9 @@ class LocalDriver(ChatDriver):
         return self.prepare(request).run(sink)
 
     def prepare(self, request: ChatRequest) -> Call:
+        if request.tool_choice.mode == "required":
+            # Agent libraries send both. The reply is all calls, which leaves no answer to shape.
+            request = dataclasses.replace(request, constraint=None)
         options = _common_options(request) | _chat_options(request)
         return LocalCall(self._model, request, [self._model.start(request.messages, **options)])
 
@@ -59,6 +63,7 @@ def _chat_options(request: ChatRequest) -> dict[str, Any]:
         "tools": request.tools,
         "tool_choice": request.tool_choice,
         "parallel_tool_calls": request.parallel_tool_calls,
+        "guardrails": request.guardrails,
         "reasoning": request.effort,
         "reasoning_budget": request.reasoning_budget,
         "continue_last": request.continue_last,

@@ -15,7 +15,7 @@ from furca.core.conversation import (
     parse_tools,
     tool_to_dict,
 )
-from furca.core.errors import InvalidInputError
+from furca.core.errors import ConstraintError, InvalidInputError
 from furca.core.messages import Message, Tool
 from furca.turns.dialects import get_dialect
 
@@ -111,7 +111,7 @@ class Request:
     def _check_combination(self) -> None:
         required = self.tool_choice.mode == "required"
         if self.continue_last and (self.constraint or required):
-            raise InvalidInputError(
+            raise (ConstraintError if self.constraint else InvalidInputError)(
                 "A grammar cannot start in the middle of a reply. Drop the assistant prefill, or "
                 "the schema or required tool call."
             )
@@ -167,7 +167,7 @@ def _constraint(given: Mapping[str, Any]) -> Constraint | None:
         case ["choices"]:
             choices = given["choices"]
             if not isinstance(choices, list | tuple) or not choices or not all(choices):
-                raise InvalidInputError("choices must be a list of strings, none of them empty.")
+                raise ConstraintError("choices must be a list of strings, none of them empty.")
             _bounded("choices", "".join(check_text(choice, "A choice") for choice in choices))
             return Constraint("choices", list(choices))
         case kinds:
@@ -195,7 +195,7 @@ def _schema(value: Any) -> dict[str, Any]:
 def _bounded(name: str, value: object) -> str:
     text = check_text(value, name)
     if len(text) > _MAX_CONSTRAINT_CHARACTERS:
-        raise InvalidInputError(
+        raise ConstraintError(
             f"{name} has {len(text):,} characters, but the limit is {_MAX_CONSTRAINT_CHARACTERS:,}."
         )
     return text

@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack
 
 from furca.core.chat import ChatRequest, ChatResponse, Delta, Request, Started, Stop, Verdict
-from furca.core.errors import EngineError, UnsupportedError
+from furca.core.errors import ConstraintError, EngineError, UnsupportedError
 from furca.drivers import Call, ChatDriver, Completing, Counting
 from furca.server.admission import Admission, QueueFullError, Ticket
 from furca.server.bodies import decode
@@ -20,7 +20,7 @@ from furca.server.models import Models, Served
 from furca.server.record import CLIENT_LEFT, Record
 from furca.server.signatures import Signatures
 from furca.wire import routes
-from furca.wire.protocol import Encoder, Fault, Parsed, Reply, Route, Stamp
+from furca.wire.protocol import Encoder, Fault, FieldError, Parsed, Reply, Route, Stamp
 
 _RETRY_SECONDS = {429: 1, 503: 5}
 
@@ -154,11 +154,15 @@ class Exchange:
 
 
 def _prepare(driver: ChatDriver, request: Request) -> Call:
-    if isinstance(request, ChatRequest):
-        return driver.prepare(request)
-    if not isinstance(driver, Completing):
-        raise UnsupportedError(f"The {driver.id} driver cannot continue raw text. Send a chat.")
-    return driver.prepare_completion(request)
+    try:
+        if isinstance(request, ChatRequest):
+            return driver.prepare(request)
+        if not isinstance(driver, Completing):
+            raise UnsupportedError(f"The {driver.id} driver cannot continue raw text. Send a chat.")
+        return driver.prepare_completion(request)
+    except ConstraintError as error:
+        assert request.constraint
+        raise FieldError(request.constraint.place, f"{request.constraint.place}: {error}") from None
 
 
 def _count(served: Served, parsed: Parsed) -> Reply:

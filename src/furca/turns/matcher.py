@@ -124,4 +124,7 @@ class _Described(SimpleNamespace):
 
 def brief(error: str) -> str:
     """llguidance's errors go on to quote the grammar and its own state."""
-    return error.strip().partition("\n")[0][:300]
+    first, *rest = error.strip().split("\n")
+    # The cause of a regex's error comes after the pattern.
+    causes = [line.removeprefix("error:") for line in rest if line.startswith("error: ")]
+    return first[:300] + ("".join(causes[-1:])[:300] if first.endswith(":") else "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from furca.core.constraints import Constraint
-from furca.core.errors import InvalidInputError
+from furca.core.errors import ConstraintError, InvalidInputError
 from furca.turns.dialects import ReasoningTags
 from furca.turns.dialects.grammar import call_grammar
 from furca.turns.dialects.grammar.rules import Rules, quoted
@@ -95,7 +95,7 @@ def _answer(constraint: Constraint, vocabulary: Vocabulary) -> Mapping[str, Any]
     try:
         vocabulary.matcher([part])
     except InvalidInputError as error:
-        raise InvalidInputError(f"The {constraint.kind} cannot be enforced: {error}") from None
+        raise ConstraintError(f"The {constraint.kind} cannot be enforced: {error}") from None
     return part
 
 

@@ -41,6 +41,11 @@ class Block:
         """So far. For a call, its arguments."""
         return "".join(self.pieces)
 
+    @property
+    def mark(self) -> dict[str, str]:
+        """What a call that stayed invalid adds to its object, in every protocol."""
+        return {"error": self.call.error} if self.call and self.call.error else {}
+
 
 class Step(NamedTuple):
     phase: Literal["open", "grow", "close"]

@@ -1,5 +1,6 @@
 """The settings that the protocols share, under nearly the same names."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 from furca.core.constraints import Constraint, Effort
@@ -57,9 +58,13 @@ def read_format(fields: Fields) -> Constraint | None:
         return None
     fields = fields.unwrapped("json_schema")
     if kind == "json_object" and not fields.has("schema"):
-        return ANY_OBJECT
+        return any_object(fields.place)
     fields.require("schema")
-    return Constraint("schema", fields.json("schema"))
+    return Constraint("schema", fields.json("schema"), fields.at("schema"))
+
+
+def any_object(place: str) -> Constraint:
+    return replace(ANY_OBJECT, place=place)
 
 
 def _token_keys(fields: Fields, key: str) -> dict[int, object]:

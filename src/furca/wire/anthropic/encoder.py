@@ -104,6 +104,7 @@ def _content(block: Block, *, whole: bool) -> Json:
         "name": block.name,
         "input": block.call.arguments if block.call and whole else {},
         "caller": {"type": "direct"},
+        **block.mark,
     }
 
 

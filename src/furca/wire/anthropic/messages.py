@@ -58,6 +58,7 @@ def parse_count(value: object, recall: Recall) -> Parsed:
         tools=tools,
         tool_choice=choice,
         parallel_tool_calls=not choosing.flag("disable_parallel_tool_use"),
+        guardrails=body.flag("guardrails", True),
         constraint=read_format(form),
         effort=_effort(thinking, output),
         reasoning_budget=thinking.whole("budget_tokens", 0),

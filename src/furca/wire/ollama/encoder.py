@@ -92,6 +92,7 @@ class ChatEncoder(_LinesEncoder):
                     "name": block.name,
                     "arguments": block.call.arguments,
                 },
+                **block.mark,
             }
             for block in calls
             if block.call

@@ -16,9 +16,9 @@ from furca.wire.fields import Fields, blaming
 from furca.wire.ollama.encoder import ChatEncoder, GenerateEncoder
 from furca.wire.protocol import Encoder, Json, Parsed, Recall
 from furca.wire.settings import (
-    ANY_OBJECT,
     MAX_ALTERNATIVES,
     SAMPLING_KEYS,
+    any_object,
     read_effort,
     read_sampling,
     read_stop,
@@ -37,6 +37,7 @@ _FOR_EVER_SECONDS = 10 * 365 * 86400
 def parse_chat(value: object, recall: Recall) -> Parsed:
     body = Fields(value)
     shared = _shared(body)
+    body.ignore("tool_choice")
     tools = checked_tools(body, read_tools(body), ToolChoice())
     request = None
     if turns := [_message(turn) for turn in body.children("messages")]:
@@ -46,6 +47,7 @@ def parse_chat(value: object, recall: Recall) -> Parsed:
             **shared,
             messages=messages,
             tools=tools,
+            guardrails=body.flag("guardrails", True),
             effort=_effort(body),
             continue_last=is_prefill(messages[-1]),
         )
@@ -56,7 +58,7 @@ def parse_generate(value: object, recall: Recall) -> Parsed:
     body = Fields(value)
     shared = _shared(body)
     body.refuse(_NO_IMAGES | {"suffix": "Send raw text with the model's own markers."})
-    body.ignore("template", "context")
+    body.ignore("template", "context", "tools")
     request: Request | None = None
     if (prompt := body.text("prompt")) and body.flag("raw"):
         body.ignore("system", "think")
@@ -113,8 +115,8 @@ def _message(turn: Fields) -> Json:
 
 def _constraint(body: Fields) -> Constraint | None:
     if isinstance(body.get("format"), str | None):
-        return ANY_OBJECT if body.word("format", ("json",), "") else None
-    return Constraint("schema", body.json("format"))
+        return any_object("format") if body.word("format", ("json",), "") else None
+    return Constraint("schema", body.json("format"), "format")
 
 
 def _effort(body: Fields) -> Effort | None:

@@ -48,6 +48,7 @@ def parse(value: object, recall: Recall) -> Parsed:
         tools=tools,
         tool_choice=tool_choice,
         parallel_tool_calls=body.flag("parallel_tool_calls", True),
+        guardrails=body.flag("guardrails", True),
         effort=_effort(body),
         reasoning_budget=body.child("reasoning").whole("max_tokens", 0),
         max_tokens=body.whole("max_completion_tokens", 1) or body.whole("max_tokens", 1),
@@ -116,7 +117,7 @@ class ChatEncoder(ChoicesEncoder):
         return self._chunk(choice, {"delta": delta, "logprobs": logprobs}, reason)
 
     def _content(self, index: int, choice: Choice) -> Json:
-        calls = [_call(block, block.text) for block in self._blocks[index].calls]
+        calls = [_call(block, block.text) | block.mark for block in self._blocks[index].calls]
         message: Json = {
             "role": "assistant",
             "content": choice.text or (None if calls else ""),
@@ -137,9 +138,10 @@ def _delta(step: Step, blocks: Blocks) -> Json | None:
     phase, block, text = step
     if block.kind != "call":
         return {_TEXT_KEYS[block.kind]: text} if phase == "grow" else None
-    if phase == "close":
+    if phase == "close" and not block.mark:
         return None
     call = _call(block, "") if phase == "open" else {"function": {"arguments": text}}
+    call |= block.mark if phase == "close" else {}
     return {"tool_calls": [{"index": len(blocks.calls) - 1, **call}]}
 
 

@@ -1,6 +1,7 @@
 """What Chat Completions and Completions share: their settings, and replies as lists of choices."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from furca.core.chat import ChatResponse, Choice
@@ -9,8 +10,8 @@ from furca.core.events import FinishReason
 from furca.wire.errors import openai_error, openai_reply
 from furca.wire.fields import Fields
 from furca.wire.frames import FrameEncoder
-from furca.wire.protocol import MAX_CHOICES, Fault, Json, Reply, Stamp
-from furca.wire.settings import read_format, read_stop
+from furca.wire.protocol import MAX_CHOICES, Fault, FieldError, Json, Reply, Stamp
+from furca.wire.settings import any_object, read_format, read_stop
 
 FINISH_REASONS: dict[FinishReason, str] = {
     "stop": "stop",
@@ -43,8 +44,7 @@ def read_shared(body: Fields) -> dict[str, Any]:
         "n": body.whole("n", 1, MAX_CHOICES) or 1,
         "stop": read_stop(body),
         "ignore_eos": body.flag("ignore_eos"),
-        "constraint": read_format(body.child("response_format"))
-        or _constraint(body.child("structured_outputs")),
+        "constraint": _constraint(body),
     }
 
 
@@ -52,14 +52,28 @@ def wants_usage(body: Fields) -> bool:
     return body.child("stream_options").flag("include_usage")
 
 
-def _constraint(fields: Fields) -> Constraint | None:
+def _constraint(body: Fields) -> Constraint | None:
+    given = list(_structured_outputs(body.child("structured_outputs")))
+    if form := read_format(body.child("response_format")):
+        given.append(form)
+    if len(given) > 1:
+        place = given[0].place
+        raise FieldError(place, f"{place} and {given[1].place} both shape the answer. Give one.")
+    return given[0] if given else None
+
+
+def _structured_outputs(fields: Fields) -> Iterator[Constraint]:
+    fields.ignore("structural_tag", "whitespace_pattern")
+    if fields.flag("json_object"):
+        yield any_object(fields.at("json_object"))
     if fields.has("json"):
-        return Constraint("schema", fields.json("json"))
+        yield Constraint("schema", fields.json("json"), fields.at("json"))
     if fields.has("choice"):
-        return Constraint("choices", fields.texts("choice"))
+        yield Constraint("choices", fields.texts("choice"), fields.at("choice"))
     if fields.has("regex"):
-        return Constraint("regex", fields.text("regex"))
-    return Constraint("grammar", fields.text("grammar")) if fields.has("grammar") else None
+        yield Constraint("regex", fields.text("regex"), fields.at("regex"))
+    if fields.has("grammar"):
+        yield Constraint("grammar", fields.text("grammar"), fields.at("grammar"))
 
 
 class ChoicesEncoder(FrameEncoder):

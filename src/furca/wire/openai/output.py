@@ -74,7 +74,7 @@ class OutputItem:
         item = {"type": self._type, "id": self._id, "status": status}
         if self._block.kind == "call":
             call = {"call_id": self._block.call_id, self._kind.key: text or ""}
-            return item | self._origin.reference | call
+            return item | self._origin.reference | call | self._block.mark
         parts = [] if text is None else [self._part(text)]
         if self._type == "reasoning":
             return {**item, "summary": parts}

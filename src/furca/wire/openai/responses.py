@@ -49,6 +49,7 @@ def parse(value: object, recall: Recall) -> Parsed:
         tools=tools,
         tool_choice=tool_choice,
         parallel_tool_calls=body.flag("parallel_tool_calls", True),
+        guardrails=body.flag("guardrails", True),
         constraint=read_format(body.child("text").child("format")),
         effort=read_effort(body.child("reasoning"), "effort"),
         max_tokens=body.whole("max_output_tokens", 1),
