@@ -36,10 +36,10 @@ def test_a_key_is_taken_from_either_header(keyed):
 def test_only_health_and_the_page_need_no_key(keyed):
     described = keyed.http.get("/openapi.json", headers={"x-api-key": "first-key"}).json()
     for path, methods in described["paths"].items():
-        (method,) = methods
         path = path.replace("{file}", "index.html")
         keyless = path in ("/health", "/", "/furca/page/index.html")
-        assert keyed.http.request(method, path).status_code == (200 if keyless else 401)
+        for method in methods:
+            assert keyed.http.request(method, path).status_code == (200 if keyless else 401)
     assert keyed.post("/v1/messages").json()["error"]["type"] == "authentication_error"
     assert keyed.post().json()["error"]["code"] == "invalid_api_key"
 

@@ -13,6 +13,7 @@ from furca.engine.branching import Branching
 from furca.engine.budget import Ledger
 from furca.engine.disk_tier import DiskTier
 from furca.engine.memory import Memory
+from furca.engine.meter import Meter
 from furca.engine.prefix_tree import PrefixTree
 from furca.engine.sampler import Sampler
 from furca.engine.scheduler import Scheduler
@@ -40,6 +41,7 @@ class Engine:
         self._lens = LogitReader(backend)
         self.memory = Memory(backend, tree, self._disk)
         self.branching = Branching(backend, self.memory, self._ledger)
+        self.meter = Meter()
         self._scheduler = Scheduler(backend, self.memory)
 
     def step(self, runnable: list[Slot]) -> None:
@@ -50,7 +52,8 @@ class Engine:
         if plan.too_large:
             self._fail(plan.too_large, self._too_large(plan.too_large))
             return
-        results = self._backend.run(list(plan.work.values()))
+        with self.meter.step(len(work.tokens) for work in plan.work.values()):
+            results = self._backend.run(list(plan.work.values()))
         seconds = time.perf_counter() - started
         for (slot, work), result in zip(plan.work.items(), results, strict=True):
             self._account(slot, seconds)

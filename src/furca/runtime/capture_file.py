@@ -22,6 +22,12 @@ _VERSION = 1
 
 
 def write(path: str | os.PathLike[str], identity: Identity, sequence: Sequence) -> None:
+    data = encode(identity, sequence)
+    with atomic_write(as_path(path)) as file:
+        file.write(data)
+
+
+def encode(identity: Identity, sequence: Sequence) -> bytes:
     from safetensors.numpy import save
 
     if not (sequence.probes and sequence.probes.recorder.selections):
@@ -40,5 +46,4 @@ def write(path: str | os.PathLike[str], identity: Identity, sequence: Sequence) 
         "model": json.dumps(dataclasses.asdict(identity)),
         "plans": json.dumps(probes_to_data(sequence.probes)),
     }
-    with atomic_write(as_path(path)) as file:
-        file.write(save(tensors | {"tokens": np.array(sequence.tokens)}, metadata))
+    return save(tensors | {"tokens": np.array(sequence.tokens)}, metadata)

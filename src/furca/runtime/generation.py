@@ -59,16 +59,8 @@ class Generation(Branch):
         return self
 
     def __iter__(self) -> Iterator[Event]:
-        slot = self._slot
-        self._judge()
-        while slot.events or slot.runnable:
-            self._advance(lambda: bool(slot.events))
-            yield from self._take_events()
-        if slot.sequence.ended_by == "cancelled":
-            # If another thread did that, the last events may still be on their way.
-            self._host.loop.catch_up()
-            yield from self._take_events()
-        self._raise_failure()
+        for events in steps(self):
+            yield from events
 
     def pause(self) -> None:
         """Commit no more tokens until resumed. Whoever is running or iterating it returns."""
@@ -99,14 +91,7 @@ class Generation(Branch):
 
     def snapshot(self, at: int | None = None) -> "Snapshot":
         """Of now, or of when it had generated `at` tokens, with the settings that it has now."""
-
-        def take() -> Snapshot:
-            generated = len(self._slot.sequence.output)
-            count = None if at is None else whole_number("at", at, 0, generated)
-            slot = self._host.engine.branching.snapshot(self._slot, count)
-            return Snapshot(self._host, slot, self._request)
-
-        return self._call(take)
+        return take_snapshot(self, at)
 
     def restore(self, snapshot: "Snapshot") -> None:
         """Become what the snapshot holds, entirely or not at all. No event is repeated."""
@@ -215,6 +200,30 @@ class Snapshot(Branch):
             return action()
 
         return self._host.loop.call(unless_released)
+
+
+def take_snapshot(branch: Branch, at: int | None) -> Snapshot:
+    def take() -> Snapshot:
+        generated = len(branch._slot.sequence.output)
+        count = None if at is None else whole_number("at", at, 0, generated)
+        slot = branch._host.engine.branching.snapshot(branch._slot, count)
+        return Snapshot(branch._host, slot, branch._request)
+
+    return branch._call(take)
+
+
+def steps(generation: Generation) -> Iterator[Iterator[Event]]:
+    """Its events, grouped by the step that caused them. Any that are not taken stay waiting."""
+    slot = generation._slot
+    generation._judge()
+    while slot.events or slot.runnable:
+        generation._advance(lambda: bool(slot.events))
+        yield generation._take_events()
+    if slot.sequence.ended_by == "cancelled":
+        # If another thread did that, the last events may still be on their way.
+        generation._host.loop.catch_up()
+        yield generation._take_events()
+    generation._raise_failure()
 
 
 def check_callback(on_token: object) -> None:

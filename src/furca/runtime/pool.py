@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from furca.backends.seam import Facts
 from furca.core.errors import EngineError, MemoryLimitError
+from furca.engine.meter import Speed
 from furca.runtime.model import Model
 from furca.store.machine import available_memory, total_memory
 
@@ -29,6 +30,7 @@ class Status:
     reasons: bool
     used_bytes: int
     capacity_bytes: int
+    speed: Speed
     seconds_left: float
     """How long it stays if nobody uses it again."""
     failure: EngineError | None
@@ -101,6 +103,7 @@ class ModelPool:
                 reasons=entry.reasons,
                 used_bytes=backend.used_bytes,
                 capacity_bytes=backend.capacity_bytes,
+                speed=model._host.engine.meter.speed(),
                 seconds_left=self._seconds_left(entry),
                 failure=_failure_of(model),
             )
@@ -144,10 +147,14 @@ class ModelPool:
                         model = entry.load()
                         entry.idle_seconds = self._idle_seconds
                         entry.reasons, entry.model = model.reasons, model
-                    except MemoryLimitError:
+                    except MemoryLimitError as error:
                         if not self._unload_least_recent():
-                            raise
+                            raise MemoryLimitError(f"{error}{self._holders()}") from None
             return entry.model
+
+    def _holders(self) -> str:
+        names = ", ".join(name for name, entry in list(self._entries.items()) if entry.model)
+        return names and f" Requests or kept generations are using {names}, which stays loaded."
 
     def _unload_least_recent(self) -> bool:
         return any(map(self._unload, sorted(self._entries.values(), key=lambda e: e.used_at)))

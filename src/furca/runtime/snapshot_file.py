@@ -30,10 +30,11 @@ from furca.runtime.host import Host
 from furca.runtime.probe_data import probes_from, probes_to_data
 from furca.runtime.request import Request
 from furca.store.blocks import BLOCK_TOKENS
-from furca.store.sealed import read_sealed, write_sealed
+from furca.store.sealed import read_sealed, seal, unseal, write_sealed
 
 _KIND = "snapshot"
 _VERSION = 1
+_MOST_ALTERNATIVES = 100
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,19 @@ class Contents:
 
 
 def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) -> None:
+    payload = [data for _, data in contents.blocks]
+    write_sealed(as_path(path), _KIND, _VERSION, _header(identity, contents), payload)
+
+
+def encode(identity: Identity, sequence: Sequence, request: Request) -> bytes:
+    """The bytes of a file with no model state."""
+    return seal(_KIND, _VERSION, _header(identity, Contents(sequence, request, [])))
+
+
+def _header(identity: Identity, contents: Contents) -> dict[str, Any]:
     sequence, origin = contents.sequence, contents.sequence.origin
     sampling = dataclasses.asdict(sequence.sampling)
-    header = {
+    return {
         "model": dataclasses.asdict(identity),
         "request": contents.request.to_dict(),
         "prompt": origin.prompt,
@@ -62,16 +73,21 @@ def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) 
         "probes": sequence.probes and probes_to_data(sequence.probes),
         "blocks": [(tokens, data.nbytes) for tokens, data in contents.blocks],
     }
-    write_sealed(as_path(path), _KIND, _VERSION, header, [data for _, data in contents.blocks])
 
 
 class SnapshotFile:
     """A file that has been read and found whole."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], received: bytearray | None = None) -> None:
+        """For a file that was `received`, the path is only a name. Its model state is not used,
+        since forged state would reach everyone who shares the cache scope."""
         self._path = as_path(path)
+        self._trusted = received is None
         try:
-            self._sealed = read_sealed(self._path, _KIND)
+            if received is None:
+                self._sealed = read_sealed(self._path, _KIND)
+            else:
+                self._sealed = unseal(received, str(path), _KIND)
         except DamagedFileError as error:
             raise SnapshotError(str(error)) from None
         if self._sealed.version != _VERSION:
@@ -92,8 +108,18 @@ class SnapshotFile:
         with self._validating():
             request = Request.from_dict(header["request"])
             sequence = _sequence(header, request, host)
-            blocks = self._blocks(len(sequence.tokens) - 1) if same_bits else []
+            blocks = self._blocks(len(sequence.tokens) - 1) if same_bits and self._trusted else []
         return Contents(sequence, request, blocks)
+
+    def caveat(self, loaded: Identity) -> str | None:
+        """Why the same weights might not give the same bits, if they might not."""
+        saved = self.model
+        if (saved.numerics, saved.state_key) == (loaded.numerics, loaded.state_key):
+            return None
+        change = f"numerics version {saved.numerics}, not {loaded.numerics}"
+        if saved.numerics == loaded.numerics:
+            change = "another config of the model"
+        return f"{self._path} was saved under {change}, so its continuation may differ."
 
     def _check_model(self, loaded: Identity) -> bool:
         saved = self.model
@@ -102,14 +128,9 @@ class SnapshotFile:
                 f"{self._path} was saved from {_describe(saved)}, but this model is "
                 f"{_describe(loaded)}. Load that one to resume it."
             )
-        same_bits = (saved.numerics, saved.state_key) == (loaded.numerics, loaded.state_key)
-        if not same_bits:
-            change = f"numerics version {saved.numerics}, not {loaded.numerics}"
-            if saved.numerics == loaded.numerics:
-                change = "another config of the model"
-            message = f"{self._path} was saved under {change}, so its continuation may differ."
-            warnings.warn(message, FurcaWarning, stacklevel=5)
-        return same_bits
+        if caveat := self.caveat(loaded):
+            warnings.warn(caveat, FurcaWarning, stacklevel=5)
+        return not caveat
 
     def _blocks(self, most_tokens: int) -> list[tuple[int, memoryview]]:
         blocks, rest = [], self._sealed.payload
@@ -149,7 +170,7 @@ def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequen
         cue,
     )
     sequence.replay(
-        Token(token, float(logprob), tuple((int(i), float(p)) for i, p in alternatives))
+        Token(token, float(logprob), _alternatives(alternatives, size))
         for token, logprob, alternatives in header["output"]
     )
     if header["mirostat_mu"] is not None:
@@ -161,6 +182,12 @@ def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequen
     elif header["forced"] is not None and not sequence.ended_by:  # A smaller context can end it.
         sequence.force(whole_number("forced", header["forced"], 0, size - 1))
     return sequence
+
+
+def _alternatives(stored: list[Any], vocabulary_size: int) -> tuple[tuple[int, float], ...]:
+    whole_number("A token's count of alternatives", len(stored), 0, _MOST_ALTERNATIVES)
+    ids = token_ids("alternatives", [token for token, _ in stored], vocabulary_size)
+    return tuple(zip(ids, (float(logprob) for _, logprob in stored), strict=True))
 
 
 def _describe(model: Identity) -> str:

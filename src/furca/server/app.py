@@ -24,6 +24,8 @@ from furca.server.history import History
 from furca.server.line import Line
 from furca.server.metrics import Metrics
 from furca.server.models import Models
+from furca.server.native import routes as native
+from furca.server.native.shelf import Shelf
 from furca.server.settings import Settings
 from furca.wire import catalog, protocol
 from furca.wire.protocol import Fault, ModelCard, Reply
@@ -39,6 +41,7 @@ class App:
         self._metrics = Metrics(models)
         self._histories: defaultdict[str, History] = defaultdict(History)
         self._lines: set[Line] = set()
+        self._shelf = Shelf(settings)
         generating = {**ROUTES, "/v1/messages/count_tokens": COUNT_TOKENS}
         lookups: dict[str, Callable[[Request], Reply]] = {
             "/v1/models": lambda _: catalog.models(models.cards()),
@@ -54,6 +57,7 @@ class App:
             *(_post(path, partial(self._exchange, route)) for path, route in generating.items()),
             _post("/api/show", self._show),
             *(Route(path, partial(_look_up, answer)) for path, answer in lookups.items()),
+            *native.routes(models, self._shelf, self._metrics, self._converse),
             *page.routes(),  # Ollama's clients ask for / before anything else.
         ]
         self._router = Router(self.routes, redirect_slashes=False)
@@ -63,6 +67,9 @@ class App:
         """End every request in progress, each with an error in its own protocol."""
         for line in self._lines:
             line.interrupt()
+
+    def close(self) -> None:
+        self._shelf.close()
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self  # which makes the router raise its errors, not answer them
@@ -82,17 +89,17 @@ class App:
 
     async def _exchange(self, route: protocol.Route, request: Request) -> ASGIApp:
         body = await read_body(request, MAX_COUNTED_BYTES if route is COUNT_TOKENS else MAX_BYTES)
+        caller, record = request.scope["caller"], request.scope["record"]
+        exchange = partial(Exchange, route, self._models, caller, self._histories[caller])
+        return self._converse(lambda line: exchange(line, record).answer(body))
 
+    def _converse(self, work: Callable[[Line], None]) -> ASGIApp:
         async def converse(scope: Scope, receive: Receive, send: Send) -> None:
             line = scope["line"] = Line(self._settings.heartbeat_seconds)
-            history = self._histories[scope["caller"]]
-            exchange = Exchange(
-                route, self._models, scope["caller"], history, line, scope["record"]
-            )
             self._lines.add(line)
             try:
                 await asyncio.gather(
-                    _on_a_thread(lambda: exchange.answer(body), then=line.release),
+                    _on_a_thread(lambda: work(line), then=line.release),
                     line.deliver(receive, send),
                 )
             finally:

@@ -13,7 +13,7 @@ from furca.wire.protocol import Fault, Reply
 from furca.wire.routes import error_reply
 
 _KEYLESS = ("/health",)
-_QUIET = ("/health", "/metrics", "/furca/page/{file}")
+_QUIET = ("/health", "/metrics", "/furca/page/{file}", "/furca/v1/status")
 _NO_KEY = Fault(
     401,
     "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
@@ -65,7 +65,7 @@ class Gate:
     def _choose(self, scope: Scope, headers: Headers) -> ASGIApp:
         if scope["method"] == "OPTIONS" and "access-control-request-method" in headers:
             allowed = {
-                "access-control-allow-methods": "GET, POST",
+                "access-control-allow-methods": "GET, POST, DELETE",
                 "access-control-allow-headers": headers.get("access-control-request-headers", ""),
                 "access-control-max-age": "600",
             }

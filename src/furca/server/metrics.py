@@ -52,6 +52,19 @@ class Metrics:
             self._output.labels(record.model).inc(record.response.output_tokens)
             self._whole.labels(record.model).observe(record.seconds)
 
+    def tokens(self, model: str) -> dict[str, int]:
+        """A model's totals."""
+        counters = {"input": self._input, "cached": self._cached, "output": self._output}
+        return {
+            f"{name}_tokens": sum(
+                int(sample.value)
+                for family in counter.collect()
+                for sample in family.samples
+                if sample.name.endswith("_total") and sample.labels["model"] == model
+            )
+            for name, counter in counters.items()
+        }
+
     def reply(self) -> Reply:
         return Reply(200, generate_latest(self._registry), CONTENT_TYPE_LATEST)
 

@@ -15,6 +15,7 @@ from furca.core.errors import (
     InvalidInputError,
     MemoryLimitError,
     ModelNotFoundError,
+    UnsupportedError,
 )
 from furca.drivers import ChatDriver, LocalDriver
 from furca.runtime.model import Model
@@ -37,12 +38,17 @@ class Served(ABC):
     def __init__(self, offer: Offer, settings: Settings) -> None:
         self.name = offer.card.name
         self.names = (self.name, *offer.aliases)
+        self.local = not isinstance(offer.source, ChatDriver)
         self.admission = Admission(settings.parallel, settings.queue)
         self._card = offer.card
 
     @abstractmethod
     def driver(self, keep_alive_seconds: float | None = None) -> AbstractContextManager[ChatDriver]:
         """Loads the model if need be, and keeps it loaded inside the block."""
+
+    @abstractmethod
+    def model(self) -> AbstractContextManager[Model]:
+        """Like `driver`, for what only a local model can do."""
 
     @abstractmethod
     def load(self) -> None: ...
@@ -70,6 +76,12 @@ class _Hosted(Served):
     def driver(self, keep_alive_seconds: float | None = None) -> AbstractContextManager[ChatDriver]:
         return nullcontext(self._driver)
 
+    def model(self) -> AbstractContextManager[Model]:
+        raise UnsupportedError(
+            f"{self.name} is a hosted model, which cannot be stepped, forked or observed. "
+            "Choose a local one."
+        )
+
     def load(self) -> None:
         """It is always ready."""
 
@@ -87,6 +99,11 @@ class _Local(Served):
 
     @contextmanager
     def driver(self, keep_alive_seconds: float | None = None) -> Iterator[ChatDriver]:
+        with self.model(keep_alive_seconds) as model:
+            yield LocalDriver(model)
+
+    @contextmanager
+    def model(self, keep_alive_seconds: float | None = None) -> Iterator[Model]:
         with ExitStack() as stack:
             try:
                 model = stack.enter_context(self._pool.use(self.name, keep_alive_seconds))
@@ -94,7 +111,7 @@ class _Local(Served):
                 raise
             except FurcaError as error:  # Whatever its kind, it is no fault of the request's.
                 raise EngineError(f"{self.name} cannot be loaded. {error}") from error
-            yield LocalDriver(model)
+            yield model
 
     def load(self) -> None:
         with self._pool.use(self.name):

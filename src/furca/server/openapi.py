@@ -1,6 +1,6 @@
 """The OpenAPI description. A protocol's own documents define the fields that it leaves out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 
 from starlette.routing import Route
@@ -93,6 +93,14 @@ _RESPONSES: Json = {
 }
 
 
+class DescribedRoute(Route):
+    """A route that brings its own description: an operation for each of its methods."""
+
+    def __init__(self, path: str, endpoint: Callable[..., object], operations: Json) -> None:
+        super().__init__(path, endpoint, methods=list(operations))
+        self.operations = operations
+
+
 def describe(routes: Iterable[Route]) -> Json:
     return {
         "openapi": "3.1.0",
@@ -109,6 +117,8 @@ def describe(routes: Iterable[Route]) -> Json:
 
 
 def _operation(route: Route) -> Json:
+    if isinstance(route, DescribedRoute):
+        return route.operations
     protocol, summary, fields = _ROUTES[route.path_format]
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": _TEXT}

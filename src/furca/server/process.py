@@ -65,10 +65,10 @@ def run(
     settings: Settings,
     on_ready: Callable[[str], object],
 ) -> None:
-    with closing(Models(offers, settings)) as models:
+    with closing(Models(offers, settings)) as models, closing(App(models, settings)) as app:
         models.find("").load()
         logging.getLogger("uvicorn.error").addFilter(_is_news)
-        server = _Server(App(models, settings), settings, lambda: on_ready(_url(listener)))
+        server = _Server(app, settings, lambda: on_ready(_url(listener)))
         server.run([listener])
 
 

@@ -28,6 +28,12 @@ class Settings:
     """How long a model stays loaded after its last request."""
     drain_seconds: float = 30.0
     """How long requests may go on after SIGTERM."""
+    keep_seconds: float = 3600.0
+    """How long a generation or snapshot of `/furca/v1` is kept after its last use."""
+    keep_count: int = 1024
+    """How many of them each key may keep."""
+    keep_bytes: int = 2**30
+    """What their tokens, plans and records may take, for each key."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.host, str) and self.host):
@@ -38,6 +44,9 @@ class Settings:
         real_number("heartbeat_seconds", self.heartbeat_seconds, 0.01, 3600)
         real_number("idle_seconds", self.idle_seconds, 0, float("inf"))
         real_number("drain_seconds", self.drain_seconds, 0, 86400)
+        real_number("keep_seconds", self.keep_seconds, 0.01, 30 * 86400)
+        whole_number("keep_count", self.keep_count, 0)
+        whole_number("keep_bytes", self.keep_bytes, 0)
         flag("allow_no_key", self.allow_no_key)
         for name in ("api_keys", "allowed_hosts", "allowed_origins"):
             words = getattr(self, name)

@@ -15,7 +15,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from io import BufferedReader
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,17 @@ def write_sealed(
         stream.write(payload_size + checksum.digest())
 
 
+def seal(kind: str, version: int, header: dict[str, Any]) -> bytes:
+    """The bytes of a file with no payload."""
+    data = _front(kind, version, header) + _PAYLOAD_SIZE.pack(0)
+    return data + xxhash.xxh3_128(data).digest()
+
+
+def unseal(data: bytes | bytearray, name: str, kind: str) -> Sealed:
+    """Like `read_sealed`, for a file in memory. Errors call it `name`."""
+    return _read(BytesIO(data), name, kind)
+
+
 def sealed_size(kind: str, header: dict[str, Any], payload_bytes: int) -> int:
     """The size of the file that `write_sealed` would write."""
     return len(_front(kind, 0, header)) + payload_bytes + _CLOSING_BYTES
@@ -92,7 +103,7 @@ def _front(kind: str, version: int, header: dict[str, Any]) -> bytes:
     return _OPENING.pack(_MAGIC, len(name), version, len(packed)) + name + packed
 
 
-def _read(stream: BufferedReader, path: Path, kind: str) -> Sealed:
+def _read(stream: BufferedIOBase, path: Path | str, kind: str) -> Sealed:
     def damaged(how: str) -> DamagedFileError:
         return DamagedFileError(f"{path} is damaged: {how}. Use another copy, or save it again.")
 
@@ -101,8 +112,10 @@ def _read(stream: BufferedReader, path: Path, kind: str) -> Sealed:
         raise DamagedFileError(f"{path} is not a Furca {kind} file, or its start is damaged.")
 
     # The sizes must add up before anything is allocated on their word.
-    file_bytes = os.fstat(stream.fileno()).st_size
-    closing = os.pread(stream.fileno(), _CLOSING_BYTES, max(file_bytes - _CLOSING_BYTES, 0))
+    file_bytes = stream.seek(0, os.SEEK_END)
+    stream.seek(max(file_bytes - _CLOSING_BYTES, 0))
+    closing = stream.read(_CLOSING_BYTES)
+    stream.seek(len(opening))
     if len(opening) < _OPENING.size or len(closing) < _CLOSING_BYTES:
         raise damaged("it was cut short")
     _, kind_bytes, version, header_bytes = _OPENING.unpack(opening)
@@ -130,7 +143,7 @@ def _read(stream: BufferedReader, path: Path, kind: str) -> Sealed:
     return Sealed(version, header, payload)
 
 
-def _allocate(size_bytes: int, path: Path) -> memoryview:
+def _allocate(size_bytes: int, path: Path | str) -> memoryview:
     # A bytearray would be filled with zeros first, on small pages. A mapping of the file could
     # change after it was verified.
     import numpy as np

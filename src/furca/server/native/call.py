@@ -1,0 +1,136 @@
+"""One request, as its handler sees it. It has a thread of its own, so it may wait."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from furca.core.checks import flag
+from furca.core.errors import BudgetError, InvalidInputError, SnapshotError
+from furca.runtime.generation import Generation, Snapshot
+from furca.runtime.model import Model
+from furca.server.admission import QueueFullError
+from furca.server.exchange import fault_headers
+from furca.server.line import Line
+from furca.server.metrics import Metrics
+from furca.server.models import Models, Served
+from furca.server.native.shelf import Kept, Kind, NotKeptError, Shelf
+from furca.server.record import CLIENT_LEFT, Record
+from furca.wire.errors import openai_error, openai_reply
+from furca.wire.protocol import Fault, Json, Reply, dump
+
+
+class RunningError(Exception):
+    """Another request is advancing the generation."""
+
+
+class InterruptionError(Exception):
+    def __str__(self) -> str:
+        return "The server is shutting down, and keeps no generation or snapshot when it stops."
+
+
+_FAULTS: tuple[tuple[type[Exception], int, str | None], ...] = (
+    (SnapshotError, 400, "invalid_snapshot"),
+    (NotKeptError, 404, "not_found"),
+    (RunningError, 409, "running"),
+    (BudgetError, 409, "budget_exceeded"),
+    (QueueFullError, 429, None),
+    (InterruptionError, 503, None),
+)
+
+
+@dataclass(kw_only=True)
+class Call:
+    models: Models
+    shelf: Shelf
+    metrics: Metrics
+    caller: str
+    line: Line
+    record: Record
+    kind: Kind
+    """What the path names."""
+    id: str
+    body: bytearray
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Of the JSON body or of the query."""
+    held: ExitStack = field(default_factory=ExitStack)
+    """Given back before the end of the reply is sent, so a client's next request finds it free."""
+    streaming: bool = False
+    started: bool = False
+
+    def answer(self, handle: "Callable[[Call], Json | Reply]") -> None:
+        try:
+            with self.held:
+                result = handle(self)
+            self.record.status = 200
+            if isinstance(result, Reply):
+                self.line.reply(result, {"cache-control": "no-store"})
+            elif self.streaming:
+                self.send([{"type": "done", "generation": result}], last=True)
+            else:
+                self.line.reply(Reply.json(result), {"cache-control": "no-store"})
+        except Exception as error:
+            self._fail(error)
+
+    def target(self) -> Kept:
+        """What the path names."""
+        return self.use(self.kind, self.id)
+
+    def use(self, kind: Kind, id: object) -> Kept:
+        if not isinstance(id, str):
+            raise InvalidInputError(f"{kind} must be the id of a {kind}.")
+        kept = self.held.enter_context(self.shelf.use(self.caller, kind, id))
+        self.record.model = kept.served.name
+        return kept
+
+    def keep(self, served: Served, branch: Generation | Snapshot, parent: Json | None) -> Kept:
+        return self.held.enter_context(self.shelf.add(self.caller, served, branch, parent))
+
+    def served(self) -> Served:
+        name = self.fields.get("model", "")
+        if not isinstance(name, str):
+            raise InvalidInputError("model must be a name from /v1/models.")
+        local = (served for served in self.models if served.local and not name)
+        return next(local, None) or self.models.find(name)
+
+    def load(self, served: Served) -> Model:
+        self.record.model = served.name
+        return self.held.enter_context(served.model())
+
+    def switch(self, name: str) -> bool:
+        return flag(name, self.fields.get(name, False))
+
+    def open_stream(self, first: Json) -> None:
+        self.line.open("text/event-stream", {}, _frame(first), lambda: b": heartbeat\n\n")
+        self.streaming = True
+
+    def send(self, events: list[Json], *, last: bool = False) -> None:
+        data = b"".join(map(_frame, events))
+        self.line.write(lambda: data, last=last)
+
+    def check_interruption(self) -> None:
+        if self.line.interrupted:
+            raise InterruptionError
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, InterruptionError) and self.line.gone:
+            self.record.status = CLIENT_LEFT
+            return
+        fault = dataclasses.replace(fault_of(error), started=self.started)
+        self.record.failed(fault, error)
+        if self.streaming:
+            self.send([{"type": "error", **openai_error(fault)}], last=True)
+        else:
+            self.line.reply(openai_reply(fault), fault_headers(fault))
+
+
+def fault_of(error: Exception) -> Fault:
+    for kind, status, code in _FAULTS:
+        if isinstance(error, kind):
+            return Fault(status, str(error), code=code)
+    return Fault.of(error)
+
+
+def _frame(event: Mapping[str, Any]) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), dump(dict(event)))

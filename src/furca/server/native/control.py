@@ -1,0 +1,160 @@
+"""The routes that make, advance, change and delete generations and snapshots."""
+
+from collections.abc import Callable
+from typing import cast
+
+from furca.core.checks import whole_number
+from furca.core.errors import InvalidInputError, ModelNotFoundError, SnapshotError
+from furca.runtime.generation import Generation, Snapshot, take_snapshot
+from furca.runtime.snapshot_file import SnapshotFile
+from furca.runtime.still import Still
+from furca.server.models import Served
+from furca.server.native import running
+from furca.server.native.call import Call
+from furca.server.native.fields import FORKING, SAMPLING, STARTING, arguments, prompt_of
+from furca.server.native.running import Place
+from furca.server.native.shelf import Kept
+from furca.server.native.views import View
+from furca.wire.protocol import Json
+
+# A step makes this many records for each position that it reads, while every other request waits.
+MAX_CAPTURED_POINTS = 1024
+
+
+def start(call: Call) -> Json:
+    prompt, options = prompt_of(call.fields), arguments(call.fields, STARTING)
+    served = call.served()
+    place = _place_if_asked(call, served)
+    generation = call.load(served).start(prompt, cache_scope=call.caller, **options)
+    return _begin(call, _keep(call, served, generation, None), place)
+
+
+def fork(call: Call) -> Json:
+    source, options = call.target(), arguments(call.fields, FORKING)
+    place = _place_if_asked(call, source.served)
+    if isinstance(source.branch, Snapshot) and "at" not in call.fields:
+        generation = source.branch.fork(**options)
+    else:
+        with take_snapshot(source.branch, call.fields.get("at")) as snapshot:
+            generation = snapshot.fork(**options)
+    try:
+        if "force" in call.fields:
+            generation.force(call.fields["force"])
+    except InvalidInputError:
+        generation.cancel()
+        raise
+    return _begin(call, _keep(call, source.served, generation, source), place)
+
+
+def snapshot(call: Call) -> Json:
+    source = call.use("generation", call.fields.get("generation"))
+    taken = take_snapshot(source.branch, call.fields.get("at"))
+    return View(call.shelf, _keep(call, source.served, taken, source)).whole()
+
+
+def upload(call: Call) -> Json:
+    file = SnapshotFile("The upload", call.body)
+    served = call.served() if "model" in call.fields else _served_for(call, file)
+    resumed = call.load(served)._resume(file, call.caller)
+    warning = file.caveat(Still.glance(resumed).host.facts.identity)
+    kept = _keep(call, served, resumed.snapshot(), None)
+    return View(call.shelf, kept).whole() | {"warning": warning}
+
+
+def run(call: Call) -> Json:
+    kept, stream = call.target(), call.switch("stream")
+    return running.run(call, kept, Place(call, kept.served), stream=stream)
+
+
+def step(call: Call) -> Json:
+    kept, count = call.target(), whole_number("count", call.fields.get("count", 1), 1)
+    return running.step(call, kept, Place(call, kept.served), count)
+
+
+def pause(call: Call) -> Json:
+    return _change(call, Generation.pause)
+
+
+def resume(call: Call) -> Json:
+    return _change(call, Generation.resume)
+
+
+def cancel(call: Call) -> Json:
+    return _change(call, Generation.cancel)
+
+
+def force(call: Call) -> Json:
+    return _change(call, lambda generation: generation.force(call.fields.get("token", "nothing")))
+
+
+def update(call: Call) -> Json:
+    return _change(call, lambda generation: generation.update(**arguments(call.fields, SAMPLING)))
+
+
+def restore(call: Call) -> Json:
+    kept, source = call.target(), call.use("snapshot", call.fields.get("snapshot"))
+    if (growth_bytes := source.size_bytes - kept.size_bytes) > 0:
+        call.shelf.check_room(call.caller, growth_bytes)
+    cast(Generation, kept.branch).restore(cast(Snapshot, source.branch))
+    call.shelf.weigh(kept, source.settled_bytes)
+    return View(call.shelf, kept).brief()
+
+
+def delete(call: Call) -> Json:
+    call.shelf.delete(call.target())
+    return {"id": call.id, "deleted": True}
+
+
+def _change(call: Call, action: Callable[[Generation], None]) -> Json:
+    kept = call.target()
+    action(cast(Generation, kept.branch))
+    call.shelf.weigh(kept)
+    return View(call.shelf, kept).brief()
+
+
+def _place_if_asked(call: Call, served: Served) -> Place | None:
+    """Before anything is made, so that a full queue leaves nothing behind."""
+    run, stream = call.switch("run"), call.switch("stream")
+    if stream and "run" in call.fields and not run:
+        raise InvalidInputError("A stream runs the generation. Drop stream, or run: false.")
+    return Place(call, served) if run or stream else None
+
+
+def _keep(call: Call, served: Served, branch: Generation | Snapshot, source: Kept | None) -> Kept:
+    still = Still.glance(branch)
+    parent = {"id": source.id, "at": len(still.sequence.output)} if source else None
+    kept = call.keep(served, branch, parent)
+    if (points := sum(len(each.points) for each in still.selections)) > MAX_CAPTURED_POINTS:
+        call.shelf.delete(kept)
+        raise InvalidInputError(
+            f"capture names {points:,} points, counting every layer, but the limit is "
+            f"{MAX_CAPTURED_POINTS:,}. Capture less."
+        )
+    return kept
+
+
+def _begin(call: Call, kept: Kept, place: Place | None) -> Json:
+    try:
+        if place is None:
+            return View(call.shelf, kept).whole()
+        return running.run(call, kept, place, stream=call.switch("stream"))
+    except Exception:
+        if not call.streaming:  # Its id was never told.
+            call.shelf.delete(kept)
+        raise
+
+
+def _served_for(call: Call, file: SnapshotFile) -> Served:
+    """The model with the file's weights. Those of one that was never loaded are not known."""
+    wanted = file.model
+    for served in call.models:
+        card = served.card()
+        if (card.digest, card.quant) == (wanted.weights, wanted.quant):
+            return served
+    try:
+        return call.models.find(wanted.name)
+    except ModelNotFoundError:
+        raise SnapshotError(
+            f"The upload was saved from {wanted.name[:100]!r}, which is not served here. If it is, "
+            "under another name, add ?model=NAME."
+        ) from None
