@@ -66,6 +66,7 @@ def test_a_folder_is_named_by_its_absolute_path(hub, folder, tmp_path, monkeypat
         ("~no-such-user/model", ModelNotFoundError, "There is no folder"),
         (Path("acme/tiny"), ModelNotFoundError, "neither a folder nor"),
         ("my/model/config.json", ModelNotFoundError, "is a file"),
+        ("my/notes.txt", ModelNotFoundError, "is a file"),
         ("my", ModelFileError, "has no config.json"),
         ("weights.Q4_0.GGUF", UnsupportedError, "GGUF"),
         ("llama3:8b", ModelNotFoundError, "neither a folder nor"),
@@ -79,6 +80,7 @@ def test_a_folder_is_named_by_its_absolute_path(hub, folder, tmp_path, monkeypat
 )
 def test_a_bad_name_is_refused_offline(hub, folder, tmp_path, monkeypatch, name, error, message):
     monkeypatch.chdir(tmp_path)
+    Path("my/notes.txt").touch()
     with pytest.raises(error, match=message):
         find_model(name)
     assert hub.requests == []

@@ -67,6 +67,8 @@ def find_model(
     if _means_folder(name):
         return _folder_model(text)
     folder = downloads.complete_download(text) or shared_cache.complete_snapshot(text)
+    if folder is None and os.path.isfile(text):  # noqa: PTH113 (it never raises)
+        return _folder_model(text)
     if download and (folder is None or update):
         folder = downloads.download(text, folder, progress, check)
     if folder is None:
