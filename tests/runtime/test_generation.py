@@ -144,6 +144,7 @@ def test_an_update_keeps_penalty_history_and_mirostat_state(tiny_folder, tiny_mo
         lambda g: g.restore(scripted([""]).start("?").snapshot()),
         lambda g: g.estimate(-1),
         lambda g: g.save(7),
+        lambda g: g.save("unwritten", state=np.ones(2)),
         lambda g: g.snapshot().fork(max_tokens=1),
         lambda g: g.snapshot().fork(top_p=2),
         lambda g: g.snapshot().fork(on_token="print"),
@@ -188,6 +189,11 @@ def test_a_bad_request_is_named_and_binds_no_reply(prompt, options, message):
     with pytest.raises(furca.InvalidInputError, match=message):
         model.start(prompt, **options)
     assert model.start("?").run().text == "first"
+
+
+def test_decode_takes_a_list_of_ids(tiny_model):
+    with pytest.raises(furca.InvalidInputError, match="list of ids, not 5"):
+        tiny_model.decode(5)
 
 
 def test_a_batch_takes_only_this_models_generations():

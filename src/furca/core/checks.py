@@ -49,6 +49,10 @@ def checked_slice(name: str, value: object) -> slice:
 
 
 def token_ids(name: str, values: Iterable[object], vocabulary_size: int) -> list[int]:
+    try:
+        values = iter(values)
+    except TypeError:
+        raise InvalidInputError(f"{name} must be a list of ids, not {_shown(values)}.") from None
     return [
         value
         if type(value) is int and 0 <= value < vocabulary_size

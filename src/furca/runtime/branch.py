@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from furca.core.captures import Record
-from furca.core.checks import whole_number
+from furca.core.checks import flag, whole_number
 from furca.core.costs import Estimate
 from furca.core.events import FinishReason
 from furca.core.interventions import Intervention
@@ -111,6 +111,7 @@ class Branch:
 
     def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
         """Write a file to resume from. With `state`, resuming need not read the tokens again."""
+        flag("state", state)
 
         def gather() -> snapshot_file.Contents:
             blocks = self._host.engine.memory.export(self._slot) if state else []
