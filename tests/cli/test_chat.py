@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import re
 import select
 import subprocess
 import termios
@@ -100,6 +101,15 @@ def test_a_resumed_reply_keeps_its_rules_and_new_turns_take_the_options(tiny_mod
         assert saved(tiny_model, file) == ["one", "aaaaa"]
         assert "stays as it was" in chat.enter("/undo")
         assert chat.leave() == 0
+
+
+def test_packing_and_a_long_prompt_show_progress_bars(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("FURCA_HOME", str(tmp_path))
+    chat = Terminal("-m", tiny_folder, "--max-tokens", 1)
+    assert re.search("Packing .*100%", chat.until("Chatting"))
+    with chat:
+        assert "Reading" not in chat.enter("x")
+        assert re.search(r"Reading 9\d\d tokens.*\d%", chat.enter("x" * 900))
 
 
 def test_ctrl_c_stops_the_answer_and_not_the_chat(smol_135m, tmp_path):
