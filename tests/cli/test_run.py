@@ -161,6 +161,8 @@ def test_the_disk_cache_is_opt_in_and_can_be_cleared(run, tmp_path, monkeypatch)
         (["Hi.", "--save", "no/such/folder/file"], b"", "no folder"),
         (["Hi.", "--schema", "missing.json"], b"", "missing.json"),
         (["--resume", __file__], b"", "not a Furca snapshot"),
+        (["--resume", "~no-such-user"], b"", "Cannot read ~no-such-user"),
+        (["Hi.", "--save=~/no/such/file"], b"", f"Cannot write {Path.home()}/no/such/file"),
         (["Hi.", "-m", "./nowhere"], b"", "no folder"),
         ([], b"caf\xe9", "byte 3"),
     ],

@@ -15,7 +15,7 @@ from furca.core.units import format_bytes
 from furca.runtime.generation import Generation
 from furca.runtime.model import Model
 from furca.runtime.request import Request
-from furca.runtime.snapshot_file import SnapshotFile
+from furca.runtime.snapshot_file import SnapshotFile, as_path
 from furca.store.atomic import check_writable
 from furca.store.text_files import decode_text
 
@@ -68,7 +68,7 @@ def _check_before_loading(options: RunOptions, save: Path | None) -> None:
     if options.max_tokens is not None:
         whole_number("max_tokens", options.max_tokens, 1)
     if save:
-        check_writable(save)
+        check_writable(as_path(save))
 
 
 def _go_on(

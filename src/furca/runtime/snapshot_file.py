@@ -197,4 +197,4 @@ def _describe(model: Identity) -> str:
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InvalidInputError(f"The path must name a file, not {path!r:.60}.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (it never raises)
