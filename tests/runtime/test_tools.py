@@ -122,6 +122,16 @@ def test_under_auto_the_grammar_takes_over_once_a_call_opens():
     assert (generation.text, calls(generation)) == ("Hm.", [("add", {"a": 70})])
 
 
+def test_an_opener_that_prose_quotes_is_not_forced_into_a_call():
+    prose = "Put it in `<tool_call>` tags, as `docs` say."
+    quoted = start(prose).run()
+    assert (quoted.text, calls(quoted)) == (prose, [])
+    assert calls(start(f"{prose}\n{call('add', a=1)}").run()) == [("add", {"a": 1})]
+    for before in ("Run `ls` first. ", "```\nls\n```\n", "A stray ` here.\n"):
+        forced = start(before + call("add", a="x"), guardrails=False, parallel_tool_calls=False)
+        assert isinstance(forced.run().tool_calls[0].arguments["a"], int)
+
+
 def test_under_none_there_is_no_call_and_no_opener():
     generation = start(call("add", a=1), tool_choice="none").run()
     assert generation.tool_calls == []

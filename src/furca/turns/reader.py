@@ -64,8 +64,9 @@ class Reader:
 
     def accept(self, token: int) -> list[TurnEvent]:
         guaranteed = self._steering.guaranteed
-        self._steering.accept(token, self._splitter)
-        events = self._split(self._detokenizer.feed(token))
+        text = self._detokenizer.feed(token)
+        self._steering.accept(token, text, self._splitter)
+        events = self._split(text)
         if self._splitter and not self._detokenizer.in_character:
             self._steering.follow(self._splitter)
         guaranteed |= self._steering.guaranteed  # This token may have opened the call.

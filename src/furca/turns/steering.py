@@ -20,6 +20,7 @@ class Steering:
         self._grammar = reply_grammar.whole_reply(rules, vocabulary)
         self._takes_over = self._grammar is None and rules.tool_grammar
         self._tried_this_call = False
+        self._in_backticks = False
         self._reasoning_tokens = 0
         self._closing: tuple[int, ...] = ()
 
@@ -39,8 +40,11 @@ class Steering:
             return only
         return self._grammar.matcher.allowed_tokens(self._rules.stop_ids) if self._grammar else None
 
-    def accept(self, token: int, splitter: Splitter | None) -> None:
-        """Call before the splitter reads the token."""
+    def accept(self, token: int, text: str, splitter: Splitter | None) -> None:
+        """Call before the splitter reads the token's `text`."""
+        if splitter and splitter.place != "call":
+            _, newline, line = text.rpartition("\n")
+            self._in_backticks = (self._in_backticks and not newline) != line.count("`") % 2
         self._closing = self._closing[1:]
         self._reasoning_tokens += splitter is not None and splitter.place == "reasoning"
         if self._grammar:
@@ -56,7 +60,9 @@ class Steering:
             self._grammar, self._tried_this_call = None, False
         elif not self._tried_this_call:
             self._tried_this_call = True
-            self._take_over(splitter.open_call)
+            # Prose that only quotes the opener must not be forced into a call that could run.
+            if not self._in_backticks:
+                self._take_over(splitter.open_call)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
