@@ -222,5 +222,7 @@ def _name_of(model: object) -> str | None:
     """A name that means the same model in any working folder."""
     if not isinstance(model, str | os.PathLike | ModelSpec):
         return None
+    if isinstance(model, ModelSpec) and model.base_url:
+        return None  # By its name alone, the conversation would go on at another address.
     name = os.fspath(model) if isinstance(model, os.PathLike) else str(model)
     return str(absolute(name)) if absolute(name).exists() else name

@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from furca.core.chat import ChatRequest, ChatResponse, Choice, ChoiceDelta, Ending, Started
+from furca.core.constraints import Constraint, ToolChoice
 from furca.core.errors import ProviderError
+from furca.core.messages import Image
 from furca.drivers.driver import Call, ChatDriver, Completing, Counting
 from furca.drivers.registry import open_driver
 from furca.drivers.scripted import ScriptedDriver
@@ -11,12 +14,21 @@ from furca.drivers.spec import ModelSpec
 __all__ = [
     "Call",
     "ChatDriver",
+    "ChatRequest",
+    "ChatResponse",
+    "Choice",
+    "ChoiceDelta",
     "Completing",
+    "Constraint",
     "Counting",
+    "Ending",
+    "Image",
     "LocalDriver",
     "ModelSpec",
     "ProviderError",
     "ScriptedDriver",
+    "Started",
+    "ToolChoice",
     "open_driver",
 ]
 

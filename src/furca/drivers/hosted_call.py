@@ -1,7 +1,7 @@
 """One request to a hosted model: its attempts, and the deltas of the one that is answered."""
 
 import logging
-import re
+import math
 import threading
 import time
 import warnings
@@ -24,14 +24,10 @@ from furca.drivers.endpoint import Endpoint
 from furca.drivers.retries import Retries, explained
 from furca.drivers.transport import Stream, Transport
 from furca.wire.client.decoder import Decoder
+from furca.wire.client.failures import output_limit, refuses_reasoning
+from furca.wire.protocol import Json, dump
 
 log = logging.getLogger("furca.drivers")
-
-_REFUSES_REASONING = re.compile(
-    r"reasoning[._](effort|summary)|encrypted content is not supported|adaptive thinking"
-    r"|thinking\.type|effort parameter|output_config\.effort|not support thinking",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -47,11 +43,13 @@ class Link:
 class HostedCall:
     """The sink hears nothing until the reply's first delta, so until then a retry is invisible."""
 
-    def __init__(self, link: Link, request: ChatRequest, bodies: list[bytes]) -> None:
-        """`bodies` are the ways to ask for reasoning, best first. The last asks for none."""
+    def __init__(
+        self, link: Link, request: ChatRequest, write: Callable[[ChatRequest], list[Json]]
+    ) -> None:
         self._link = link
         self._request = request
-        self._bodies = bodies
+        self._write = write
+        self._bodies = write(request)
         self._decoder = link.decoder(request)
         self._stream: Stream | None = None
         self._cancelled = threading.Event()
@@ -89,7 +87,7 @@ class HostedCall:
                 error = explained(raw, self._link.endpoint, attempt)
             if self._cancelled.is_set():
                 return
-            if not self._deltas and self._ask_more_plainly(error):
+            if not self._deltas and self._adapt_to(error):
                 continue
             delay = None if self._deltas else self._link.retries.delay_seconds(error, attempt)
             if delay is None:
@@ -101,7 +99,7 @@ class HostedCall:
     def _attempt(self) -> Iterator[ChoiceDelta]:
         self._sent = time.monotonic()
         decoder = self._decoder = self._link.decoder(self._request)
-        stream = self._stream = self._link.transport.post(self._bodies[0])
+        stream = self._stream = self._link.transport.post(dump(self._bodies[0]))
         try:
             if self._cancelled.is_set():  # It may have come before there was a stream to hang up.
                 return
@@ -113,10 +111,21 @@ class HostedCall:
         finally:
             stream.close(finished=decoder.done)
 
-    def _ask_more_plainly(self, error: ProviderError) -> bool:
+    def _adapt_to(self, error: ProviderError) -> bool:
         """No protocol tells what a model can do, so the first sign that it cannot is a refusal."""
-        refused = error.kind == "invalid_request" and _REFUSES_REASONING.search(error.message)
-        if not refused or len(self._bodies) == 1:
+        return self._ask_for_less(error) or self._ask_more_plainly(error)
+
+    def _ask_for_less(self, error: ProviderError) -> bool:
+        """`max_tokens` is a ceiling, so one that is above the model's own is no mistake."""
+        limit = output_limit(error)
+        if not limit or limit >= (self._request.max_tokens or math.inf):
+            return False
+        self._request = replace(self._request, max_tokens=limit)
+        self._bodies = self._write(self._request)[-len(self._bodies) :]
+        return True
+
+    def _ask_more_plainly(self, error: ProviderError) -> bool:
+        if not refuses_reasoning(error) or len(self._bodies) == 1:
             return False
         self._bodies = self._bodies[1:]
         if len(self._bodies) == 1 and (self._request.effort or self._request.reasoning_budget):

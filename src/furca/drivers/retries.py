@@ -49,6 +49,8 @@ def explained(error: ProviderError, endpoint: Endpoint, attempts: int) -> Provid
     happened, remedy = _WORDS[error.kind]
     if error.transient and error.retry_after_seconds:
         remedy = f"Try again in {error.retry_after_seconds:,.0f} s."
+    if error.status == 404:
+        remedy = "Check the model's name, and whether the base URL should end with /v1."
     facts = [f"HTTP {error.status}"] if error.status else []
     facts += [f"{attempts} attempts"] if attempts > 1 else []
     aside = f" ({', '.join(facts)})" if facts else ""

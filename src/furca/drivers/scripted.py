@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from furca.core.chat import (
@@ -28,7 +29,8 @@ from furca.core.events import (
 )
 from furca.core.messages import Message
 from furca.core.usage import Usage
-from furca.drivers.driver import ChatDriver
+from furca.drivers.checks import checked
+from furca.drivers.driver import Call, ChatDriver
 
 Reply: TypeAlias = str | Message | BaseException
 Turn: TypeAlias = Reply | Callable[[ChatRequest], Reply]
@@ -37,7 +39,7 @@ _WORD = re.compile(r"\s*\S+|\s+")
 
 
 class ScriptedDriver(ChatDriver):
-    """Each request takes the next turn. A token is a word, or a whole call."""
+    """Each request takes the next turn, for all its choices. A token is a word, or a whole call."""
 
     id = "scripted"
     local = True
@@ -54,7 +56,8 @@ class ScriptedDriver(ChatDriver):
         return self.complete_streaming(request, lambda _: None)
 
     def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
-        message = self._next_reply(request)
+        request = checked(request)
+        message, stop_string = _until_stop(self._next_reply(request), request.stop)
         input_tokens = sum(len(_WORD.findall(each.content)) for each in request.messages)
         deltas: list[Delta] = []
 
@@ -63,17 +66,23 @@ class ScriptedDriver(ChatDriver):
             return sink(delta) is Stop
 
         stopped = stops(Started(input_tokens))
-        reason: FinishReason = "tool_calls" if message.tool_calls else "stop"
-        output_tokens = 0
-        for events in _tokens(message):
-            if stopped or output_tokens == request.max_tokens:
-                reason = "length"
-                break
-            output_tokens += 1
-            stopped = any(stops(ChoiceDelta(0, event)) for event in events)
-        usage = Usage(self.id, 0, input_tokens, 0, output_tokens, 0.0, 0.0, 0.0, False, 0)
-        stops(ChoiceDelta(0, Ending("cancelled" if stopped else reason, usage)))
+        for choice in range(request.n):
+            reason: FinishReason = "tool_calls" if message.tool_calls else "stop"
+            output_tokens = 0
+            for events in _tokens(message):
+                if stopped or output_tokens == request.max_tokens:
+                    reason = "length"
+                    break
+                output_tokens += 1
+                stopped = any(stops(ChoiceDelta(choice, event)) for event in events)
+            reason = "cancelled" if stopped else reason
+            usage = Usage(self.id, 0, input_tokens, 0, output_tokens, 0.0, 0.0, 0.0, False, 0)
+            ending = Ending(reason, usage, stop_string if reason == "stop" else None)
+            stopped |= stops(ChoiceDelta(choice, ending))
         return ChatResponse.fold(deltas)
+
+    def prepare(self, request: ChatRequest) -> Call:
+        return super().prepare(checked(request))
 
     def _next_reply(self, request: ChatRequest) -> Message:
         with self._lock:
@@ -90,6 +99,13 @@ class ScriptedDriver(ChatDriver):
                 f"not {type(reply).__name__}."
             )
         return Message("assistant", reply) if isinstance(reply, str) else reply
+
+
+def _until_stop(message: Message, stop: Sequence[str]) -> tuple[Message, str | None]:
+    found = stop and re.search("|".join(map(re.escape, stop)), message.content)
+    if not found:
+        return message, None
+    return replace(message, content=message.content[: found.start()], tool_calls=()), found[0]
 
 
 def _tokens(message: Message) -> Iterator[Sequence[TurnEvent]]:

@@ -6,8 +6,8 @@ server keeps each such reply, and puts it in the place of the client's copy.
 
 import dataclasses
 import hashlib
-import itertools
 import json
+from collections.abc import Sequence
 
 from furca.core.chat import ChatRequest, ChatResponse
 from furca.core.conversation import message_to_dict
@@ -25,19 +25,27 @@ class Signatures:
         for reply in (choice.message for choice in response.choices):
             if reply.thinking:
                 size_bytes = len(json.dumps(message_to_dict(reply)))
-                key = self._key(request.messages[-1], reply)
-                self._history.keep(Stored(key, (reply,), size_bytes))
+                messages = (*request.messages, reply)
+                for key in self._keys(messages, len(request.messages)):
+                    self._history.keep(Stored(key, (reply,), size_bytes))
 
     def restore(self, request: ChatRequest) -> ChatRequest:
-        later = itertools.starmap(self._original, itertools.pairwise(request.messages))
-        return dataclasses.replace(request, messages=(*request.messages[:1], *later))
+        messages = list(request.messages)
+        for at, message in enumerate(request.messages):
+            if at and message.role == "assistant":
+                stored = self._history.recall(self._keys(request.messages, at)[0])
+                messages[at] = stored.messages[0] if stored else message
+        return dataclasses.replace(request, messages=tuple(messages))
 
-    def _original(self, before: Message, message: Message) -> Message:
-        stored = message.role == "assistant" and self._history.recall(self._key(before, message))
-        return stored.messages[0] if stored else message
+    def _keys(self, messages: Sequence[Message], at: int) -> list[str]:
+        """A reply is known by its calls' ids if it has any, and by its place.
 
-    def _key(self, before: Message, reply: Message) -> str:
-        """Call ids tell replies apart, or else what was asked. Clients change white space."""
-        calls = [(call.id, call.name, call.arguments) for call in reply.tool_calls]
-        facts = [self._model, "".join(reply.content.split()), calls or before.content]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        Ollama's clients drop the ids, and many clients change white space.
+        """
+        reply = messages[at]
+        calls = [(call.name, call.arguments) for call in reply.tool_calls]
+        ids = [call.id for call in reply.tool_calls if call.id]
+        said = [self._model, "".join(reply.content.split()), calls]
+        marks = filter(None, [ids, [at, messages[at - 1].content]])
+        texts = (json.dumps([said, mark], sort_keys=True) for mark in marks)
+        return [hashlib.sha256(text.encode()).hexdigest() for text in texts]

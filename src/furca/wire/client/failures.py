@@ -8,11 +8,11 @@ from furca.core.errors import FailureKind, ProviderError
 _BY_CODE: dict[str, FailureKind] = {
     "context_length_exceeded": "context_overflow",
     "exceed_context_size_error": "context_overflow",
-    # It comes as a 429, but waiting does not pay the bill.
-    "insufficient_quota": "authentication",
     "server_is_overloaded": "overloaded",
     "overloaded_error": "overloaded",
 }
+# These come as a 429, but waiting does not pay the bill.
+_UNPAID = re.compile(r"insufficient_quota|credit_balance|(spend|usage)_limit")
 _BY_STATUS: dict[int, FailureKind] = {
     401: "authentication",
     402: "authentication",
@@ -44,6 +44,15 @@ _BLAMES_THE_REQUEST = re.compile(r"invalid|policy|image|unsupported")
 _OVERFLOW = re.compile(
     r"prompt is too long|maximum context length|exceeds? (the )?(available )?context", re.IGNORECASE
 )
+_REFUSES_REASONING = re.compile(
+    r"reasoning[._](effort|summary)|encrypted content is not supported|adaptive thinking"
+    r"|thinking\.type|effort parameter|output_config\.effort|not support thinking",
+    re.IGNORECASE,
+)
+_OUTPUT_LIMIT = re.compile(
+    r"supports at most (\d{1,9}) completion tokens"
+    r"|> (\d{1,9}), which is the maximum allowed number of output tokens"
+)
 
 
 def read_refusal(status: int, body: str) -> ProviderError:
@@ -63,15 +72,29 @@ def read_refusal(status: int, body: str) -> ProviderError:
 def read_error(error: object, status: int | None = None) -> ProviderError:
     fields = error if isinstance(error, dict) else {"message": error}
     message = str(fields.get("message") or fields.get("detail") or error or "")
-    codes = [str(fields[key]) for key in ("code", "type") if fields.get(key)]
+    details = fields.get("details")
+    detailed = details.get("error_code") if isinstance(details, dict) else None
+    codes = [str(code) for code in (detailed, fields.get("code"), fields.get("type")) if code]
     if (param := fields.get("param")) and str(param) not in message:
         message += f" ({param})"
     return ProviderError(_kind(status or _status_of(codes), codes, message), message, status)
 
 
+def refuses_reasoning(error: ProviderError) -> bool:
+    return error.kind == "invalid_request" and bool(_REFUSES_REASONING.search(error.message))
+
+
+def output_limit(error: ProviderError) -> int | None:
+    """The most tokens that the model can write, if it was refused for being asked for more."""
+    found = error.kind == "invalid_request" and _OUTPUT_LIMIT.search(error.message)
+    return int(found[1] or found[2]) if found else None
+
+
 def _kind(status: int, codes: list[str], message: str) -> FailureKind:
     if named := [_BY_CODE[code] for code in codes if code in _BY_CODE]:
         return named[0]
+    if any(map(_UNPAID.search, codes)):
+        return "authentication"
     if status in _BY_STATUS:
         return _BY_STATUS[status]
     if _OVERFLOW.search(message):

@@ -65,8 +65,7 @@ def _part(part: str | Image) -> Json:
 
 def _reply_item(part: str | ToolCall | SignedThinking) -> Json:
     if isinstance(part, str):
-        content = [{"type": "output_text", "text": part}]
-        return {"type": "message", "role": "assistant", "content": content}
+        return {"type": "message", "role": "assistant", "content": part}
     if isinstance(part, ToolCall):
         call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
         return {"type": "function_call", **call}

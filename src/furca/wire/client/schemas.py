@@ -4,7 +4,8 @@ import copy
 from collections.abc import Iterator
 
 from furca.wire.protocol import Json
-from furca.wire.settings import ANY_OBJECT
+
+ANY_OBJECT: Json = {"type": "object"}
 
 _NAMED = ("properties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "anyOf")
@@ -25,7 +26,7 @@ def closed(schema: Json) -> Json:
 
 def openai_format(schema: Json) -> Json | None:
     """None for any object at all. OpenAI refuses `strict` for a schema that it cannot enforce."""
-    if schema == ANY_OBJECT.value:
+    if schema == ANY_OBJECT:
         return None
     narrowed = closed(schema)
     strict = schema.get("type") == "object" and all(map(_is_strict, _parts(narrowed)))

@@ -1,0 +1,58 @@
+"""Holds a request to the rules of a local model, for the drivers that have none."""
+
+from dataclasses import replace
+from typing import Any, cast, get_args
+
+from furca.core.chat import ChatRequest
+from furca.core.checks import known_names, whole_number
+from furca.core.constraints import Effort
+from furca.core.conversation import check_text, parse_messages, parse_tools
+from furca.core.errors import InvalidInputError
+from furca.core.sampling import Sampling, SamplingChanges
+from furca.wire.client.schemas import ANY_OBJECT
+from furca.wire.fields import Fields
+from furca.wire.protocol import MAX_CHOICES, Json
+from furca.wire.settings import MAX_TOKEN_ID
+
+
+def checked(request: ChatRequest) -> ChatRequest:
+    """The same request, in plain types that can be written as JSON."""
+    whole_number("n", request.n, 1, MAX_CHOICES)
+    for name, least in (("max_tokens", 1), ("reasoning_budget", 0)):
+        if getattr(request, name) is not None:
+            whole_number(name, getattr(request, name), least)
+    if request.effort is not None:
+        known_names("reasoning effort", [str(request.effort)], get_args(Effort))
+    tools, choice, constraint = parse_tools(request.tools), request.tool_choice, request.constraint
+    if choice.mode == "required" and not tools:
+        raise InvalidInputError("tool_choice asks for a call, but there are no tools. Offer one.")
+    if choice.name is not None:
+        known_names("tool for tool_choice named", [choice.name], [tool.name for tool in tools])
+    if constraint and constraint.kind == "schema":
+        constraint = replace(constraint, value=_schema(constraint.value))
+    settings = Sampling().changed(request.sampling, MAX_TOKEN_ID + 1)
+    given = {name: getattr(settings, name) for name, v in request.sampling.items() if v is not None}
+    return replace(
+        request,
+        messages=parse_messages(request.messages, images=True),
+        tools=tools,
+        constraint=constraint,
+        stop=_stop(request.stop),
+        sampling=cast(SamplingChanges, given),
+    )
+
+
+def _stop(value: object) -> tuple[str, ...]:
+    strings = [value] if isinstance(value, str) else value or ()
+    if not (isinstance(strings, list | tuple) and all(strings)):
+        raise InvalidInputError("stop must be a string or a list of strings, and none empty.")
+    return tuple(check_text(each, "stop") for each in strings)
+
+
+def _schema(value: Any) -> Json:
+    """A JSON Schema, "json" for any object, or a pydantic model."""
+    if hasattr(value, "model_json_schema"):
+        value = value.model_json_schema()
+    fields = Fields({"schema": ANY_OBJECT if value == "json" else value})
+    fields.require("schema")
+    return fields.json("schema")
