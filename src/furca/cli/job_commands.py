@@ -16,7 +16,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def add_to(group: typer.Typer) -> None:
-    for command in (check, run, resume, cancel, show):
+    for command in (check, run, resume, cancel, show, mcp):
         group.command()(command)
     group.command("list")(list_all)
 
@@ -82,3 +82,10 @@ def list_all(as_json: Json = False) -> None:
     from furca.cli import job
 
     job.show_all(as_json=as_json)
+
+
+def mcp(specs: Annotated[list[Path], typer.Argument(metavar="SPEC...")]) -> None:
+    """Offer specs as tools to a coding agent, over standard input and output."""
+    from furca.cli import job_mcp
+
+    job_mcp.serve(specs)

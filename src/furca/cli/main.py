@@ -116,6 +116,7 @@ def serve(
     ] = False,
     parallel: Annotated[int | None, typer.Option(help="Requests run at once (32).")] = None,
     queue: Annotated[int | None, typer.Option(help="Requests that may wait (256).")] = None,
+    job: Annotated[list[str] | None, typer.Option(help="A job spec to offer. Repeatable.")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
 ) -> None:
     """Serve models to OpenAI, Anthropic and Ollama clients."""
@@ -135,6 +136,7 @@ def serve(
         "disk_cache": False if no_disk_cache else None,
         "parallel": parallel,
         "queue": queue,
+        "jobs": job or None,
     }
     command.serve(flags, config)
 

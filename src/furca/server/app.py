@@ -21,6 +21,7 @@ from furca.server.bodies import MAX_BYTES, MAX_COUNTED_BYTES, BodyTooLargeError,
 from furca.server.exchange import Exchange
 from furca.server.gate import Gate, refusal, respond
 from furca.server.history import History
+from furca.server.jobs import Jobs
 from furca.server.line import Line
 from furca.server.metrics import Metrics
 from furca.server.models import Models
@@ -41,6 +42,7 @@ class App:
         self._metrics = Metrics(models)
         self._histories: defaultdict[str, History] = defaultdict(History)
         self._lines: set[Line] = set()
+        self._jobs = Jobs(settings.jobs, models)
         self._shelf = Shelf(settings)
         generating = {**ROUTES, "/v1/messages/count_tokens": COUNT_TOKENS}
         lookups: dict[str, Callable[[Request], Reply]] = {
@@ -58,6 +60,7 @@ class App:
             _post("/api/show", self._show),
             *(Route(path, partial(_look_up, answer)) for path, answer in lookups.items()),
             *native.routes(models, self._shelf, self._metrics, self._converse),
+            *self._jobs.routes(self._converse),
             *page.routes(),  # Ollama's clients ask for / before anything else.
         ]
         self._router = Router(self.routes, redirect_slashes=False)
@@ -69,6 +72,7 @@ class App:
             line.interrupt()
 
     def close(self) -> None:
+        self._jobs.close()
         self._shelf.close()
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:

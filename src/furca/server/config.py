@@ -10,6 +10,7 @@ from typing import Any
 from furca.backends.native.graph import QUANTS
 from furca.core.checks import known_names, whole_number
 from furca.core.constraints import Effort
+from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.units import parse_bytes
 from furca.drivers import ModelSpec
@@ -33,6 +34,7 @@ class ModelConfig:
     memory: int | str | None = None
     disk_cache: bool | int | str = True
     dialect: str | None = None
+    budget: Mapping[str, int] | None = None
     base_url: str | None = None
     reasoning: Effort | None = None
 
@@ -59,6 +61,11 @@ class ModelConfig:
         for name, least in (("threads", 1), ("context", 2)):
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name), least)
+        if self.budget is not None:
+            if not (self.spec.local and isinstance(self.budget, Mapping)):
+                raise InvalidInputError("budget is a local model's table, such as {snapshots = 8}.")
+            known_names("limit of a budget", self.budget, vars(Budget()))
+            Budget(**self.budget)
         if self.memory is not None:
             parse_bytes(self.memory, "memory")
         if not isinstance(self.disk_cache, bool):
@@ -74,7 +81,7 @@ class Config:
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _MODEL_KEYS = tuple(field.name for field in dataclasses.fields(ModelConfig))
 _LOADING = ("quant", "threads", "context", "memory", "disk_cache", "dialect")
-_LISTS = ("models", "api_keys", "allowed_hosts", "allowed_origins")
+_LISTS = ("models", "api_keys", "allowed_hosts", "allowed_origins", "jobs")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _VARIABLES = {key: f"FURCA_{key.upper()}" for key in (*_SETTINGS, *_LOADING)} | {
     "models": "FURCA_MODEL",
@@ -155,6 +162,8 @@ def _read_file(path: Path) -> dict[str, Any]:
     for table in values.get("models", ()):
         if table["model"].startswith("."):
             table["model"] = str((path.parent / table["model"]).resolve())
+    if "jobs" in values:
+        values["jobs"] = [str(path.parent / spec) for spec in values["jobs"]]
     return values
 
 

@@ -34,6 +34,8 @@ class Settings:
     """How many of them each key may keep."""
     keep_bytes: int = 2**30
     """What their tokens, plans and records may take, for each key."""
+    jobs: tuple[str, ...] = ()
+    """The files of the job specs that `/furca/v1/jobs` offers."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.host, str) and self.host):
@@ -47,6 +49,9 @@ class Settings:
         real_number("keep_seconds", self.keep_seconds, 0.01, 30 * 86400)
         whole_number("keep_count", self.keep_count, 0)
         whole_number("keep_bytes", self.keep_bytes, 0)
+        if not (isinstance(self.jobs, list | tuple) and all(type(j) is str for j in self.jobs)):
+            raise InvalidInputError("jobs must be a list of the paths of specs.")
+        object.__setattr__(self, "jobs", tuple(self.jobs))
         flag("allow_no_key", self.allow_no_key)
         for name in ("api_keys", "allowed_hosts", "allowed_origins"):
             words = getattr(self, name)
