@@ -14,6 +14,7 @@ from furca.drivers import (
     ChatResponse,
     Constraint,
     Ending,
+    Image,
     ScriptedDriver,
     Started,
     ToolChoice,
@@ -199,6 +200,17 @@ def test_an_error_in_the_sink_is_the_callers_and_the_driver_goes_on(subject):
     with ThreadPoolExecutor(4) as threads:
         responses = threads.map(subject.driver.complete, [ASK] * 4)
     assert [response.choices[0].text for response in responses] == ["Fine."] * 4
+
+
+def test_an_image_reaches_the_model_or_is_refused(subject, request):
+    subject.say("A dot.")
+    pictured = replace(ASK, messages=(Message("user", "See?", images=(Image.of(b"GIF89a"),)),))
+    if request.node.callspec.id.endswith(("local", "furca")):
+        with pytest.raises(furca.FurcaError, match="reads only text"):
+            subject.driver.complete(pictured)
+    else:
+        subject.driver.complete(pictured)
+        assert "R0lGODlh" in subject.shown()
 
 
 def test_a_bad_request_is_refused_before_any_work(subject, provider):

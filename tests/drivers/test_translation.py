@@ -99,6 +99,42 @@ def test_any_client_uses_a_tool_on_any_provider(server, provider, client, model)
     assert ("sealed/1+==" in str(second)) == (model != "openai")
 
 
+GIF = "R0lGODlh"
+URL = f"data:image/gif;base64,{GIF}"
+SOURCE = {"type": "base64", "media_type": "image/gif", "data": GIF}
+
+
+def showing(image):
+    texts = [{"type": "text", "text": text} for text in ("One", "Two", "Three")]
+    return [{"role": "user", "content": [*texts[:2], image, texts[2]]}]
+
+
+PICTURED = {
+    CHAT: {"messages": showing({"type": "image_url", "image_url": {"url": URL}})},
+    "/v1/responses": {"input": showing({"type": "input_image", "image_url": URL})},
+    "/v1/messages": {"messages": showing({"type": "image", "source": SOURCE})},
+    "/api/chat": {"messages": [{"role": "user", "content": "Three", "images": [GIF]}]},
+    "/api/generate": {"prompt": "Three", "images": [GIF]},
+}
+
+
+@pytest.mark.parametrize("model", HOSTED)
+def test_an_image_is_passed_on_in_its_place(server, provider, model):
+    provider.answer(Streamed(events(model, "A dot.")))
+    for path, body in PICTURED.items():
+        assert server.post(path, model=model, **body).status_code == 200
+        sent = json.dumps(provider.bodies[-1])
+        before, after = sent.split(GIF)
+        assert ('Two"' in before, "Three" in after) == ("Two" in str(body), True)
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "a",
+        "content": [{"type": "image", "source": SOURCE}],
+    }
+    server.post("/v1/messages", model=model, messages=[{"role": "user", "content": [result]}])
+    assert GIF in str(provider.bodies[len(PICTURED)])
+
+
 def test_signed_thinking_returns_only_with_the_reply_that_it_led_to(server, provider):
     provider.answer(Streamed(events("anthropic", Message("assistant", "Yes.", "Hm."))))
     server.post(model="anthropic")

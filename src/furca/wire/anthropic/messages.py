@@ -1,6 +1,7 @@
 """POST /v1/messages and /v1/messages/count_tokens: reading the request."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from furca.core.chat import ChatRequest
@@ -11,9 +12,10 @@ from furca.wire.content import (
     is_prefill,
     joined,
     paragraphs,
+    part_message,
     part_text,
     read_call,
-    read_content,
+    read_message,
     read_parts,
     system_messages,
 )
@@ -120,7 +122,7 @@ def _turn(turn: Fields) -> Iterator[Message]:
     results = [message for message in blocks if message.role == "tool"]
     rest = joined((message for message in blocks if message.role != "tool"), role)
     yield from results
-    yield from (message for message in rest if message.content or not results)
+    yield from (message for message in rest if message.content or message.images or not results)
 
 
 def _block(role: Role, block: Fields) -> Message:
@@ -131,11 +133,16 @@ def _block(role: Role, block: Fields) -> Message:
             call = read_call(block, block.text("id"), block.name("name"), "input")
             return Message(role, tool_calls=(call,))
         case "user", "tool_result":
-            text = read_content(block, "content")
-            if block.flag("is_error") and "error" not in text[:40].lower():
-                text = f"Error: {text}"
-            return Message("tool", text, tool_call_id=block.text("tool_use_id") or None)
+            result = read_message("tool", block, "content")
+            if block.flag("is_error") and "error" not in result.content[:40].lower():
+                result = _prefixed("Error: ", result)
+            return replace(result, tool_call_id=block.text("tool_use_id") or None)
         case _, ("tool_use" | "tool_result") as kind:
             raise block.error("type", f"cannot be {kind} in a message from the {role}.")
         case _:
-            return Message(role, part_text(block))
+            return part_message(role, block)
+
+
+def _prefixed(text: str, message: Message) -> Message:
+    images = (replace(each, text_before=len(text) + each.text_before) for each in message.images)
+    return replace(message, content=text + message.content, images=tuple(images))

@@ -13,6 +13,7 @@ from furca.core.conversation import parse_messages
 from furca.core.messages import Message, Raw
 from furca.wire.content import is_prefill, system_messages
 from furca.wire.fields import Fields, blaming
+from furca.wire.images import listed_images
 from furca.wire.ollama.encoder import ChatEncoder, GenerateEncoder
 from furca.wire.protocol import Encoder, Json, Parsed, Recall
 from furca.wire.settings import (
@@ -25,7 +26,6 @@ from furca.wire.settings import (
 )
 from furca.wire.tools import checked_tools, read_tools
 
-_NO_IMAGES = {"images": "Only text is."}
 _HONOURED_OPTIONS = {*SAMPLING_KEYS, "num_predict", "stop"}
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"\d{1,18}(?:\.\d{0,18})?"
@@ -42,7 +42,7 @@ def parse_chat(value: object, recall: Recall) -> Parsed:
     request = None
     if turns := [_message(turn) for turn in body.children("messages")]:
         with blaming("messages"):
-            messages = parse_messages(turns)
+            messages = parse_messages(turns, images=True)
         request = ChatRequest(
             **shared,
             messages=messages,
@@ -57,14 +57,16 @@ def parse_chat(value: object, recall: Recall) -> Parsed:
 def parse_generate(value: object, recall: Recall) -> Parsed:
     body = Fields(value)
     shared = _shared(body)
-    body.refuse(_NO_IMAGES | {"suffix": "Send raw text with the model's own markers."})
+    body.refuse({"suffix": "Send raw text with the model's own markers."})
     body.ignore("template", "context", "tools")
     request: Request | None = None
+    images = listed_images(body)
     if (prompt := body.text("prompt")) and body.flag("raw"):
+        body.refuse({"images": "Drop raw."})
         body.ignore("system", "think")
         request = CompletionRequest(**shared, prompts=(Raw(prompt),))
-    elif prompt:
-        messages = (*system_messages(body.text("system")), Message("user", prompt))
+    elif prompt or images:
+        messages = (*system_messages(body.text("system")), Message("user", prompt, images=images))
         request = ChatRequest(**shared, messages=messages, effort=_effort(body))
     return _parsed(body, request, GenerateEncoder)
 
@@ -104,9 +106,9 @@ def _shared(body: Fields) -> dict[str, Any]:
 
 def _message(turn: Fields) -> Json:
     """In the shape that `core` reads, which Ollama's differs from only by names."""
-    turn.refuse(_NO_IMAGES)
-    role = turn.text("role").lower()
+    role, images = turn.text("role").lower(), listed_images(turn)
     return turn.values | {
+        "content": [*images, turn.text("content")] if images else turn.get("content"),
         "role": role,
         "reasoning": turn.text("thinking") if role == "assistant" else None,
         "name": turn.text("tool_name") or None,

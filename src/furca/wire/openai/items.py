@@ -1,9 +1,10 @@
 """The input items of a Responses request, as messages."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from furca.core.messages import Message, Role
-from furca.wire.content import joined, read_call, read_content
+from furca.wire.content import joined, read_call, read_content, read_message
 from furca.wire.fields import Fields
 from furca.wire.openai.toolbox import Toolbox, custom_call
 from furca.wire.protocol import MAX_TOOLS
@@ -41,7 +42,7 @@ def read_items(items: list[Fields], toolbox: Toolbox) -> tuple[Message, ...]:
 def _message(item: Fields, toolbox: Toolbox) -> Message | None:
     match item.text("type") or "message":
         case "message":
-            return Message(_ROLES[item.word("role", _ROLES)], read_content(item, "content"))
+            return read_message(_ROLES[item.word("role", _ROLES)], item, "content")
         case "reasoning":
             if reasoning := read_content(item, "content") or read_content(item, "summary"):
                 return Message("assistant", reasoning=reasoning)
@@ -54,7 +55,7 @@ def _message(item: Fields, toolbox: Toolbox) -> Message | None:
             return Message("assistant", tool_calls=(call,))
         case "function_call_output" | "custom_tool_call_output":
             call_id = item.text("call_id") or None
-            return Message("tool", read_content(item, "output"), tool_call_id=call_id)
+            return replace(read_message("tool", item, "output"), tool_call_id=call_id)
         case "additional_tools":
             pass
         case kind if kind in _REFUSED:

@@ -1,0 +1,31 @@
+"""An image in each protocol's request. It is only passed on: Furca never fetches an address."""
+
+import base64
+
+from furca.core.conversation import check_image_url
+from furca.core.messages import Image
+from furca.wire.fields import Fields, blaming
+
+
+def part_image(part: Fields) -> Image | None:
+    """The image in a part of Responses or Messages, if it is one."""
+    match part.text("type"):
+        case "input_image":
+            url = part.text("image_url")
+        case "image":
+            source = part.child("source")
+            inline = f"data:{source.text('media_type')};base64,{source.text('data')}"
+            url = source.text("url") or inline
+        case _:
+            return None
+    with blaming(part.place):
+        return Image(check_image_url(url, part.place))
+
+
+def listed_images(fields: Fields) -> tuple[Image, ...]:
+    """Ollama's, which are bare base64."""
+    texts = fields.texts("images")
+    try:
+        return tuple(Image.of(base64.b64decode(text)) for text in texts)
+    except ValueError:
+        raise fields.error("images", "must hold PNG, JPEG, GIF or WebP files in base64.") from None
