@@ -1,10 +1,13 @@
 """`furca job`: checking specs, and finding, showing and cancelling jobs."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from furca import jobs
 from furca.cli.console import answer, answer_json, answer_table, note
+from furca.core.errors import FurcaError
 from furca.jobs import Job, JobError
 
 _CANCEL_SECONDS = 30
@@ -23,11 +26,14 @@ def check(path: Path, model: str | None) -> None:
 
 
 def create(path: Path, model: str | None, out: Path | None) -> Job:
-    return Job.create(jobs.load_spec(path, model=model), out=out)
+    with _refusal_printed(None):
+        return Job.create(jobs.load_spec(path, model=model), out=out)
 
 
 def reopen(name: str, out: Path | None, *, failed: bool) -> Job:
-    return Job.resume(_id_of(name), failed=failed, out=out)
+    job_id = _id_of(name)
+    with _refusal_printed(job_id):
+        return Job.resume(job_id, failed=failed, out=out)
 
 
 def show(name: str, *, items: bool) -> None:
@@ -64,6 +70,17 @@ def cancel(name: str) -> None:
         time.sleep(0.1)
     status = jobs.show_job(job_id)["status"]
     answer(f"{job_id} {'will stop once it can' if status == 'running' else f'is {status}'}.\n")
+
+
+@contextmanager
+def _refusal_printed(job_id: str | None) -> Iterator[None]:
+    """A run that never starts has an envelope too, so that a program can read the code."""
+    try:
+        yield
+    except FurcaError as error:
+        coded = JobError.of(error).to_json()
+        answer_json({"id": job_id, "status": "failed", "error": coded, "usage": None})
+        raise
 
 
 def _id_of(name: str) -> str:

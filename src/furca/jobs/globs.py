@@ -22,7 +22,7 @@ def matching_files(pattern: str, grants: Grants) -> Iterator[str]:
         raise JobError("invalid_spec", f"{pattern} is a folder. For its files, add /* to it.")
     found = _walk(Path(), (*parts, "*") if parts[-1] == "**" else parts, grants)
     # A nameless database spills to disk, so sorting takes no more memory for more names.
-    with closing(sqlite3.connect("")) as names:
+    with closing(sqlite3.connect("", check_same_thread=False)) as names:
         names.execute("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID")
         names.executemany("REPLACE INTO names VALUES (?)", ((os.fsencode(p),) for p in found))
         for (name,) in names.execute("SELECT name FROM names ORDER BY name"):
@@ -46,7 +46,7 @@ def _walk(folder: Path, parts: tuple[str, ...], grants: Grants) -> Iterator[str]
     for entry in _entries(folder, grants):
         if not wanted.match(entry.name) or (entry.name[0] == "." and part[0] != "."):
             continue
-        if rest and entry.is_dir(follow_symlinks=False):
+        if rest and entry.is_dir(follow_symlinks=part != "**"):
             yield from _walk(folder / entry.name, parts if part == "**" else rest, grants)
         elif not rest and not os.path.isdir(entry.path):  # noqa: PTH112 (it never raises)
             yield prefix + entry.name

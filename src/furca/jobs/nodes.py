@@ -2,18 +2,21 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from furca.core.messages import Message
 from furca.drivers import ModelSpec
 from furca.jobs.blocks import Block, BlockLimits, load_block
+from furca.jobs.errors import JobError
 from furca.jobs.schemas import Schema, Shape
 from furca.jobs.tables import NodeTable, SpecTable, invalid
 from furca.jobs.templates import Template
 from furca.store.models import DEFAULT_MODEL
 from furca.store.text_files import read_user_json
 
-_PROMPT_KEYS = ("system", "max_tokens", "temperature", "reasoning", "split", "reduce")
+_PROMPT_KEYS = ("system", "examples", "max_tokens", "temperature", "reasoning", "split", "reduce")
 _NEEDED_WITH = {"key": "over", "split": "reduce"}
 
 
@@ -40,6 +43,7 @@ class Node:
         self.schema = self._schema(table.shape, "schema")
         self.accept = self._schema(table.accept.shape, "accept.schema")
         self.inputs = {n: self._schema(s, f"inputs.{n}") for n, s in table.inputs.items()}
+        self.examples = tuple(self._example_turns(self.prompt)) if self.prompt else ()
         self.block = None if table.block is None else self._block(table.block)
         self.split = table.split or (table.gather[0] if table.gather else "text")
         self.temperature = job.temperature if table.temperature is None else table.temperature
@@ -113,6 +117,21 @@ class Node:
         if not isinstance(source, dict | None):
             raise invalid(f"{self.key}.{key} must be a JSON file's name or a table.")
         return None if source is None else Schema(source, f"{self.key}.{key}")
+
+    def _example_turns(self, prompt: Template) -> Iterator[Message]:
+        for number, example in enumerate(self.table.examples, 1):
+            key, output = f"Example {number} of {self.key}", example.get("output")
+            if output is None or not (self.schema or isinstance(output, str)):
+                raise invalid(f"{key} needs an output, as text unless the node has a schema.")
+            if self.schema and (fault := self.schema.fault_in(output)):
+                raise invalid(f"{key} has an output that does not fit the schema: {fault}.")
+            given = {"feedback": "", "schema": self.schema and self.schema.definition}
+            try:
+                yield Message("user", prompt.render(given | example))
+            except JobError as error:
+                raise invalid(f"{key} needs each value that the prompt uses. {error}") from None
+            reply = json.dumps(output, ensure_ascii=False) if self.schema else output
+            yield Message("assistant", reply)
 
     def _block(self, name: str) -> Block:
         block = load_block(self._folder / name)

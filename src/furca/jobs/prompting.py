@@ -97,7 +97,8 @@ class Prompter:
     def _reply(self, prompt: Template, values: Mapping[str, Any]) -> Any:
         node = self._node
         system = [Message("system", node.system.render(values))] if node.system else []
-        messages = (*system, Message("user", prompt.render(values)))
+        examples = node.examples if prompt is node.prompt else ()
+        messages = (*system, *examples, Message("user", prompt.render(values)))
         schema = node.schema.definition if node.schema else None
         limit = node.table.max_tokens or DEFAULT_MAX_TOKENS
         return self._ask(messages, schema, node.temperature, limit)
@@ -152,6 +153,8 @@ class Prompter:
             if isinstance(error, ProviderError) and error.kind == "context_overflow":
                 raise _TooLongError(str(error)) from None
             raise JobError.of(error) from None
+        except Exception as error:  # Anyone can write a driver, and its fault is one item's.
+            raise JobError("model_error", f"The driver raised {error!r:.200}.") from error
         finally:
             if timer:
                 timer.cancel()

@@ -3,11 +3,12 @@
 import csv
 import itertools
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TextIO
+
+from pydantic_core import from_json
 
 from furca.core.units import format_bytes
 from furca.jobs.errors import JobError
@@ -30,17 +31,10 @@ def read_rows(stream: TextIO, name: str, most_bytes: int) -> Iterator[Any | JobE
 
 
 def parse_json(text: str) -> Any:
-    """Raises `ValueError`, also for what Python reads but JSON cannot hold."""
-
-    def finite(number: str) -> float:
-        if not math.isfinite(value := float(number)):
-            raise ValueError(f"{number:.20} is not a finite number")
-        return value
-
-    try:
-        return json.loads(text, parse_constant=finite, parse_float=finite)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    """Raises `ValueError`, also for what could not be written again: deep nesting and infinity."""
+    value = from_json(text, allow_inf_nan=False)
+    json.dumps(value, allow_nan=False)
+    return value
 
 
 def _bounded_lines(stream: TextIO, name: str, most_bytes: int) -> Iterator[str]:
@@ -64,7 +58,7 @@ def _json_rows(lines: Iterator[str], name: str) -> Iterator[Any | JobError]:
                     f"{name} spreads its JSON over lines, from line {number:,}. "
                     "Write one value on each line."
                 ) from None
-            reason = error.msg if isinstance(error, json.JSONDecodeError) else error
+            reason = str(error).partition(" at line")[0]
             yield _bad(f"Line {number:,} of {name} is not JSON ({reason}).")
 
 

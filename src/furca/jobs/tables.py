@@ -1,6 +1,7 @@
 """The keys of a spec's TOML file, and the type of each."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -70,6 +71,7 @@ class NodeTable(_Table):
     when: str | None = None
     prompt: str | None = None
     system: str | None = None
+    examples: list[dict[str, Any]] = []
     block: str | None = None
     shape: SchemaSource = Field(default=None, alias="schema")
     model: str | None = None
@@ -110,7 +112,7 @@ def read_table(path: Path) -> SpecTable:
     if len(data) > _MAX_SPEC_BYTES:
         raise invalid(f"It is over {format_bytes(_MAX_SPEC_BYTES)}, so it cannot be a spec.")
     try:
-        raw = tomllib.loads(decode_text(data, "it"))
+        raw = tomllib.loads(re.sub("\r\n?", "\n", decode_text(data, "it")))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise invalid(f"It is not valid TOML: {error}.") from None
     if raw.get("version", VERSION) != VERSION:

@@ -1,0 +1,196 @@
+"""Running, cancelling and resuming, and what the ledger then says."""
+
+import contextlib
+import itertools
+import json
+import shutil
+import sqlite3
+import threading
+from pathlib import Path
+
+import pytest
+
+from furca import jobs
+from furca.core.errors import EngineError, ProviderError
+from furca.drivers import LocalDriver, ScriptedDriver
+from furca.testing import scripted
+from tests.jobs.support import ECHO, HEAD, answering, finish, prompts, run, write
+
+TEN = {f"{n}.txt": f"text {n}" for n in range(10)}
+SAMPLE = Path(__file__).parent / "samples" / "version-1.sqlite"
+
+
+def seeded():
+    return ScriptedDriver(itertools.repeat(lambda request: str(request.sampling["seed"])))
+
+
+def interrupt(spec, after, driver=None, out=None):
+    """Run one item at a time, and stop dead once some are recorded."""
+
+    def stop(event):
+        if event.get("done") == after:
+            raise KeyboardInterrupt
+
+    job = jobs.Job.create(jobs.load_spec(spec), out=out)
+    with pytest.raises(KeyboardInterrupt):
+        finish(job, driver, on_event=stop, concurrency=1)
+    return job.id
+
+
+def test_items_run_at_once_and_are_written_in_order(tmp_path):
+    together, out, events = threading.Barrier(10, timeout=60), tmp_path / "out.jsonl", []
+    driver = answering(lambda prompt: (together.wait(), prompt)[1])
+    envelope, _ = run(write(tmp_path, ECHO, TEN), driver, out=out, on_event=events.append)
+    lines = [json.loads(line) for line in out.read_text().splitlines()]
+    assert lines == [{"item": f"in/{name}", "result": text} for name, text in TEN.items()]
+    assert [event["type"] for event in events] == ["started", *["item"] * 10, "finished"]
+    assert [event["done"] for event in events[:-1]] == list(range(11))
+    assert events[-1]["envelope"] == envelope == jobs.show_job(envelope["id"])
+    assert list(jobs.job_events(envelope["id"])) == events
+    assert list(jobs.job_events(envelope["id"], after=11)) == events[-1:]
+
+
+def test_an_items_seed_is_its_own_whatever_else_runs(tmp_path):
+    _, ten = run(write(tmp_path / "ten", ECHO, TEN), seeded())
+    _, one = run(write(tmp_path / "one", ECHO, {"7.txt": "x"}), seeded())
+    _, other = run(write(tmp_path / "one", ECHO, {}, HEAD + "seed = 1\n"), seeded())
+    assert len(set(ten.values())) == 10
+    assert ten["in/7.txt"] == one["in/7.txt"] != other["in/7.txt"]
+
+
+def test_the_shared_prefix_is_computed_once(tmp_path):
+    nodes = ECHO.replace("{{", "rule " * 200 + "{{")
+    with scripted(lambda _: "ok") as model:
+        usage = run(write(tmp_path, nodes, TEN), LocalDriver(model))[0]["usage"]
+    assert usage["input_tokens"] > 10_000
+    assert usage["input_tokens"] - usage["cached_tokens"] < 1500
+
+
+def test_a_job_fails_if_every_item_does(tmp_path):
+    out = tmp_path / "out.jsonl"
+    driver = answering(lambda _: ProviderError("server_error", "Down."))
+    envelope, _ = run(write(tmp_path, ECHO), driver, out=out)
+    assert (envelope["status"], envelope["error"]["code"]) == ("failed", "all_failed")
+    assert "in/a.txt: Down." in envelope["error"]["message"]
+    assert "result" not in envelope
+    assert out.read_text().count('"code": "model_error"') == 2
+
+
+@pytest.mark.parametrize("error", [EngineError("Gone."), ProviderError("authentication", "Gone.")])
+def test_a_broken_model_stops_the_job_and_blames_no_item(tmp_path, error):
+    driver = ScriptedDriver(["one", "two", error])
+    envelope, _ = run(write(tmp_path, ECHO, TEN), driver, concurrency=1)
+    assert envelope["error"] == {"code": "model_error", "message": "Gone."}
+    assert (envelope["items"]["pending"], envelope["items"]["failed"]) == (8, 0)
+    assert finish(jobs.Job.resume(envelope["id"]))[0]["items"]["succeeded"] == 10
+
+
+def test_resume_runs_only_the_rest_and_equals_the_plain_run(tmp_path):
+    spec, plain, out = write(tmp_path, ECHO, TEN), tmp_path / "plain", tmp_path / "out"
+    expected, _ = run(spec, seeded(), out=plain)
+    job_id = interrupt(spec, 4, seeded(), out)
+    assert (jobs.show_job(job_id)["status"], out.exists()) == ("interrupted", False)
+    driver = seeded()
+    envelope, _ = finish(jobs.Job.resume(job_id), driver)
+    assert sorted(prompts(driver)) == list(TEN.values())[4:]
+    assert out.read_bytes() == plain.read_bytes()
+    assert envelope["usage"]["input_tokens"] == expected["usage"]["input_tokens"] == 20
+
+
+def test_failed_items_run_again_only_on_request_and_with_new_seeds(tmp_path):
+    first = answering(lambda text: ProviderError("timeout", "Slow.") if text == "beta" else text)
+    job_id, again = run(write(tmp_path, ECHO), first, concurrency=1)[0]["id"], answering()
+    assert finish(jobs.Job.resume(job_id), again)[0]["items"]["failed"] == 1
+    assert finish(jobs.Job.resume(job_id, failed=True), again)[1]["in/b.txt"] == "beta"
+    assert prompts(again) == ["beta"]
+    assert again.requests[0].sampling != first.requests[1].sampling
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("job.toml", lambda text: text.replace("}}", "}}!"), "the spec's nodes.say.prompt changed"),
+        ("job.toml", lambda text: "seed = 3\n" + text, "the spec's seed changed"),
+        ("team.json", lambda _: "{}", "the schema team.json changed"),
+        ("in/45.txt", lambda _: "new", "in/45.txt is new"),
+        ("in/99.txt", lambda _: "new", "in/99.txt is new"),
+        ("in/5.txt", None, "in/5.txt is gone"),
+        ("in/9.txt", None, "in/9.txt is gone"),
+        ("in/1.txt", lambda _: "text X", "the finished item in/1.txt changed"),
+    ],
+)
+def test_resume_refuses_a_change_by_name(tmp_path, name, change, words):
+    spec = write(tmp_path, ECHO + 'schema = "team.json"', TEN)
+    job_id, path = interrupt(spec, 3, answering(lambda _: '{"team": "billing"}')), tmp_path / name
+    if change:
+        path.write_text(change(path.read_text() if path.exists() else ""))
+    else:
+        path.unlink()
+    with pytest.raises(jobs.JobError, match=words) as caught:
+        jobs.Job.resume(job_id)
+    assert (caught.value.code, jobs.show_job(job_id)["status"]) == ("changed", "interrupted")
+
+
+def test_resume_takes_a_comment_and_a_corrected_row(tmp_path):
+    nodes = ECHO.replace("*.txt", "a.jsonl")
+    job_id = run(write(tmp_path, nodes, {"a.jsonl": '"one"\n"two'}))[0]["id"]
+    write(tmp_path, nodes + "# a note", {"a.jsonl": '"one"\n\n"two"'})
+    assert list(finish(jobs.Job.resume(job_id, failed=True))[1].values()) == ["one", "two"]
+
+
+@pytest.mark.parametrize("cancel", [jobs.Job.cancel, lambda job: jobs.cancel_job(job.id)])
+def test_cancel_stops_generations_and_their_work_is_counted(tmp_path, cancel):
+    nodes = ECHO + "max_tokens = 90000"
+    job = jobs.Job.create(jobs.load_spec(write(tmp_path, nodes, TEN)))
+    deltas = itertools.count()
+
+    class Watched(LocalDriver):
+        def prepare(self, request):
+            call = super().prepare(request)
+            inner = call.run
+            call.run = lambda sink: inner(
+                lambda d: (sink(d), next(deltas) == 50 and cancel(job))[0]
+            )
+            return call
+
+    with scripted(lambda _: "x" * 80_000, context=100_000) as model:
+        envelope, results = finish(job, Watched(model), concurrency=2)
+    assert (envelope["status"], envelope["error"]["code"]) == ("cancelled", "cancelled")
+    assert (results, "result" in envelope, jobs.cancel_job(job.id)) == ({}, False, False)
+    assert 40 < envelope["usage"]["output_tokens"] < 80_000
+    resumed, _ = finish(jobs.Job.resume(job.id))
+    assert resumed["usage"]["output_tokens"] == envelope["usage"]["output_tokens"] + 20
+
+
+def test_a_running_job_cannot_be_taken_twice(tmp_path):
+    with jobs.Job.create(jobs.load_spec(write(tmp_path, ECHO))) as job:
+        assert jobs.show_job(job.id)["status"] == "running"
+        with pytest.raises(jobs.JobError, match="already running"):
+            jobs.Job.resume(job.id)
+    assert jobs.show_job(job.id)["status"] == "interrupted"
+
+
+def test_results_never_replace_the_rows_that_they_come_from(tmp_path):
+    spec = write(tmp_path, ECHO.replace("*.txt", "a.jsonl"), {"a.jsonl": '"one"'})
+    with pytest.raises(jobs.JobError, match="The job reads"):
+        run(spec, out=tmp_path / "in/a.jsonl")
+
+
+def test_a_ledger_of_version_1_is_read_and_resumed(tmp_path, own_home):
+    job_id = "20260101-000000-00000000"
+    (own_home / "jobs" / job_id).mkdir(parents=True)
+    path = shutil.copy(SAMPLE, own_home / "jobs" / job_id / "ledger.sqlite")
+    spec = write(tmp_path, ECHO, {"a.txt": "alpha", "b.txt": "", "c.txt": "gamma"})
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("UPDATE facts SET value = ? WHERE name = 'spec'", [json.dumps(str(spec))])
+        counts = {"total": 3, "succeeded": 1, "failed": 1, "set_aside": 0, "pending": 1}
+        assert [each["items"] for each in jobs.list_jobs()] == [counts]
+        driver = answering()
+        envelope, results = finish(jobs.Job.resume(job_id), driver)
+        assert (prompts(driver), results["in/a.txt"]) == (["gamma"], "alpha")
+        assert envelope["usage"]["input_tokens"] == 2
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(jobs.JobError, match="has version 2"):
+        jobs.show_job(job_id)
+    Path(path).write_bytes(b"damaged" * 100)
+    assert [each["status"] for each in jobs.list_jobs()] == ["unreadable"]
