@@ -15,7 +15,7 @@ _MAX_QUOTED_CHARACTERS = 400
 _WORDS: dict[FailureKind, tuple[str, str]] = {
     "rate_limited": ("is limiting requests", "Try again later."),
     "overloaded": ("is overloaded", "Try again later."),
-    "timeout": ("timed out", "Try again, or raise timeout_seconds."),
+    "timeout": ("timed out", "Try again, or raise open_driver's timeout_seconds."),
     "network": ("cannot be reached, or hung up", "Check the address and the network."),
     "server_error": ("failed", "Try again later."),
     "authentication": ("refused the key", "Check {key} and its account."),
