@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, pages_for
 from furca.backends.seam import Abilities, Cue, Logits, Work
 from furca.core.captures import Point
+from furca.core.errors import SnapshotError
 
 TOKEN_BYTES = 4
 
@@ -80,6 +81,8 @@ class ScriptedBackend(PagedBackend):
         if len(work.cue) < 2:
             return logits
         prompt_length, error_number, reply = work.cue[0], work.cue[1], work.cue[2:]
+        if max(reply, default=0) >= self.vocabulary_size:
+            return SnapshotError("The snapshot's scripted reply has a token that this model lacks.")
         first = work.state.length - prompt_length - work.logit_rows + 1
         for row, index in enumerate(range(first, first + work.logit_rows)):
             if index >= len(reply) and 0 < error_number <= len(self._errors):

@@ -5,6 +5,7 @@ from typing import Any
 
 from furca.backends.native.loader import fetch
 from furca.backends.native.summary import summarize
+from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.progress import Progress
 from furca.drivers import open_driver
@@ -44,6 +45,7 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
             context=config.context,
             memory=config.memory,
             disk_cache=config.disk_cache,
+            budget=Budget(**config.budget or {}),
             dialect=config.dialect,
             download=False,
         )

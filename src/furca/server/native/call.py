@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from furca.core.checks import flag
-from furca.core.errors import BudgetError, InvalidInputError, SnapshotError
+from furca.core.errors import BudgetError, InvalidInputError, ModelFileError, SnapshotError
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.model import Model
 from furca.server.admission import QueueFullError
@@ -32,6 +32,7 @@ class InterruptionError(Exception):
 
 _FAULTS: tuple[tuple[type[Exception], int, str | None], ...] = (
     (SnapshotError, 400, "invalid_snapshot"),
+    (ModelFileError, 400, None),  # Weights are checked as they load, so an edit overflowed.
     (NotKeptError, 404, "not_found"),
     (RunningError, 409, "running"),
     (BudgetError, 409, "budget_exceeded"),
@@ -85,7 +86,15 @@ class Call:
         return kept
 
     def keep(self, served: Served, branch: Generation | Snapshot, parent: Json | None) -> Kept:
-        return self.held.enter_context(self.shelf.add(self.caller, served, branch, parent))
+        """It is deleted again if the request fails before the client has been told its id."""
+        kept = self.held.enter_context(self.shelf.add(self.caller, served, branch, parent))
+
+        def withdraw(failure: type[BaseException] | None, *_: object) -> None:
+            if failure and not self.streaming:
+                self.shelf.delete(kept)
+
+        self.held.push(withdraw)
+        return kept
 
     def served(self) -> Served:
         name = self.fields.get("model", "")

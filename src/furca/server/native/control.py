@@ -1,7 +1,7 @@
 """The routes that make, advance, change and delete generations and snapshots."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 from furca.core.checks import whole_number
 from furca.core.errors import InvalidInputError, ModelNotFoundError, SnapshotError
@@ -84,7 +84,8 @@ def cancel(call: Call) -> Json:
 
 
 def force(call: Call) -> Json:
-    return _change(call, lambda generation: generation.force(call.fields.get("token", "nothing")))
+    token: Any = call.fields.get("token")
+    return _change(call, lambda generation: generation.force(token))
 
 
 def update(call: Call) -> Json:
@@ -108,6 +109,7 @@ def delete(call: Call) -> Json:
 def _change(call: Call, action: Callable[[Generation], None]) -> Json:
     kept = call.target()
     action(cast(Generation, kept.branch))
+    kept.wake_if_halted()
     call.shelf.weigh(kept)
     return View(call.shelf, kept).brief()
 
@@ -125,7 +127,6 @@ def _keep(call: Call, served: Served, branch: Generation | Snapshot, source: Kep
     parent = {"id": source.id, "at": len(still.sequence.output)} if source else None
     kept = call.keep(served, branch, parent)
     if (points := sum(len(each.points) for each in still.selections)) > MAX_CAPTURED_POINTS:
-        call.shelf.delete(kept)
         raise InvalidInputError(
             f"capture names {points:,} points, counting every layer, but the limit is "
             f"{MAX_CAPTURED_POINTS:,}. Capture less."
@@ -134,14 +135,9 @@ def _keep(call: Call, served: Served, branch: Generation | Snapshot, source: Kep
 
 
 def _begin(call: Call, kept: Kept, place: Place | None) -> Json:
-    try:
-        if place is None:
-            return View(call.shelf, kept).whole()
-        return running.run(call, kept, place, stream=call.switch("stream"))
-    except Exception:
-        if not call.streaming:  # Its id was never told.
-            call.shelf.delete(kept)
-        raise
+    if place is None:
+        return View(call.shelf, kept).whole()
+    return running.run(call, kept, place, stream=call.switch("stream"))
 
 
 def _served_for(call: Call, file: SnapshotFile) -> Served:

@@ -25,14 +25,19 @@ class Place:
         self._call = call
         self._admission = served.admission
         self._ticket: Ticket = call.held.enter_context(served.admission.enter())
-        call.line.on_interrupt(lambda: self._admission.withdraw(self._ticket))
+        call.line.on_interrupt(self.withdraw)
 
-    def wait(self) -> None:
+    def withdraw(self) -> None:
+        self._admission.withdraw(self._ticket)
+
+    def wait(self) -> bool:
+        """False if it was withdrawn."""
         record = self._call.record
         ready = record.seconds
-        self._admission.wait(self._ticket)
+        admitted = self._admission.wait(self._ticket)
         record.queued_seconds = record.seconds - ready
         self._call.check_interruption()
+        return admitted
 
     def send(self, events: list[Json]) -> None:
         self._call.send(events)
@@ -66,13 +71,8 @@ def step(call: Call, kept: Kept, place: Place, count: int) -> Json:
 
 def _steps(call: Call, kept: Kept, place: Place) -> Iterator[Iterator[Json]]:
     generation, view, record = cast(Generation, kept.branch), View(call.shelf, kept), call.record
-
-    def runnable() -> bool:
-        return not (generation.finish_reason or generation.paused)
-
-    if runnable():
-        call.shelf.check_room(kept.owner)
-        place.wait()
+    if not _admitted(call, kept, place) and not kept.halted:  # It was paused, and resumed since.
+        return
     call.started = True
     for events in map(list, steps(generation)):
         call.shelf.weigh(kept)
@@ -80,8 +80,20 @@ def _steps(call: Call, kept: Kept, place: Place) -> Iterator[Iterator[Json]]:
             record.first_delta_seconds = record.seconds
         yield view.events(events, generation.usage.output_tokens)
         call.check_interruption()
-        if runnable():
+        if not kept.halted:
             call.shelf.check_room(kept.owner)
+
+
+def _admitted(call: Call, kept: Kept, place: Place) -> bool:
+    """Wait for a place, unless or until the generation is paused or has ended."""
+    kept.leave_queue = place.withdraw
+    try:
+        if kept.halted:
+            return False
+        call.shelf.check_room(kept.owner)
+        return place.wait()
+    finally:
+        kept.leave_queue = None
 
 
 @contextmanager

@@ -43,6 +43,17 @@ class Kept:
     users: int = 0
     deleted: bool = False
     advancing: threading.Lock = field(default_factory=threading.Lock)
+    leave_queue: Callable[[], None] | None = None
+    """Set while a request waits for a place in which to advance it."""
+
+    @property
+    def halted(self) -> bool:
+        still = Still.glance(self.branch)
+        return bool(still.paused or still.sequence.ended_by or still.error)
+
+    def wake_if_halted(self) -> None:
+        if self.halted and (leave_queue := self.leave_queue):
+            leave_queue()
 
 
 class Shelf:
@@ -180,6 +191,7 @@ def _cancel(kept: Kept) -> None:
     if isinstance(kept.branch, Generation):
         with suppress(EngineError):  # Then it holds nothing.
             kept.branch.cancel()
+        kept.wake_if_halted()
 
 
 def _release(kept: Kept) -> None:

@@ -46,8 +46,8 @@ class View:
     def __init__(self, shelf: Shelf, kept: Kept) -> None:
         self._shelf = shelf
         self._kept = kept
-        self._tokenizer = Still.glance(kept.branch).host.language.tokenizer
-        self._spelled = functools.cache(lambda id: spelled(id, self._tokenizer.token_bytes(id)))
+        self._tokenizer = tokenizer = Still.glance(kept.branch).host.language.tokenizer
+        self._spelled = functools.cache(lambda id: spelled(id, tokenizer.token_bytes(id)))
 
     def brief(self, still: Still | None = None) -> Json:
         kept, still = self._kept, still or Still.glance(self._kept.branch)
