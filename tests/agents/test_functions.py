@@ -77,6 +77,17 @@ def test_methods_partials_and_wrapped_coroutines_are_tools():
     assert run(plus_ten, a=1) == "11"
 
 
+def test_all_that_a_generator_yields_is_its_result():
+    def count():
+        yield from (1, 2)
+
+    async def count_slowly():
+        for number in count():
+            yield number
+
+    assert run(count) == run(count_slowly) == "[1,2]"
+
+
 @pytest.mark.parametrize(
     ("value", "text"),
     [

@@ -300,6 +300,7 @@ def test_one_turn_runs_at_a_time_and_none_after_closing(make):
         ({"tools": [{"name": "add"}]}, r"tools\[0\]"),
         ({"tools": [add, add]}, "repeats the name"),
         ({"before_tool": "ask"}, "before_tool"),
+        ({"options": "q4"}, "options must be"),
         ({"log": 5}, "log must be"),
         ({"log": "no/such/folder/log.jsonl"}, "no folder"),
     ],

@@ -15,11 +15,10 @@ from furca.drivers import (
     Image,
     ModelSpec,
     ProviderError,
-    ToolChoice,
     open_driver,
 )
 from tests.drivers.provider import Streamed, Whole, base_url
-from tests.drivers.streams import events
+from tests.drivers.streams import OUTPUT, events
 
 ASK = ChatRequest(messages=(Message("user", "Hi"),))
 DOT = Image.of(b"GIF89a")
@@ -40,7 +39,7 @@ EVERYTHING = ChatRequest(
         Message("tool", "A dot.", tool_call_id="call_a", images=(DOT,)),
     ),
     tools=(Tool("wait"), Tool("look", "Look.", {"properties": {"at": {"type": "string"}}})),
-    tool_choice=ToolChoice("required", "look"),
+    tool_choice="look",
     parallel_tool_calls=False,
     constraint=Constraint("schema", Answer),
     max_tokens=5000,
@@ -106,7 +105,7 @@ def test_every_part_of_a_request_is_sent(provider, driver):
             "text": {"format": {"type": "json_schema", **strict}},
             "max_output_tokens": 5000,
             "reasoning": {"effort": "low", "summary": "auto"},
-            "tool_choice": {"type": "function", "name": "look"},
+            "tool_choice": "required",
             "store": False,
         },
         "anthropic": {
@@ -116,7 +115,7 @@ def test_every_part_of_a_request_is_sent(provider, driver):
         },
     }[driver.id] | {"model": "m", "stream": True, "temperature": 0.5, "top_p": 0.9}
     assert {key: body[key] for key in expected} == expected
-    assert ('"wait"' in text) == (driver.id != "openai")
+    assert ('"wait"' in text) == (driver.id == "anthropic")
 
 
 def test_anthropic_gets_four_cache_marks_and_one_is_where_the_last_request_ended(provider, drivers):
@@ -198,6 +197,17 @@ def test_what_a_protocol_cannot_say_is_refused(provider, drivers, driver_id, cha
     with pytest.raises(furca.UnsupportedError, match=words):
         drivers[driver_id].prepare(replace(ASK, **changes))
     assert provider.bodies == []
+
+
+@pytest.mark.parametrize(("limit", "reason"), [(OUTPUT, "length"), (OUTPUT + 1, "stop")])
+def test_a_response_that_cannot_say_it_was_cut_is_judged_by_its_count(
+    provider, drivers, limit, reason
+):
+    stream = events("openai-responses", "One")
+    del stream[-1]["response"]["incomplete_details"]
+    provider.answer(Streamed(stream))
+    [choice] = drivers["openai-responses"].complete(replace(ASK, max_tokens=limit)).choices
+    assert choice.ending.reason == reason
 
 
 def test_a_model_that_cannot_reason_is_asked_again_without(provider, driver):

@@ -68,6 +68,8 @@ class Agent:
         Sampling().changed(sampling, _ANY_VOCABULARY)
         known_names("reasoning effort", [reasoning] if reasoning else [], get_args(Effort))
         system = None if system is None else check_text(system, "system")
+        if not isinstance(options, Mapping | None):
+            raise InvalidInputError('options must be a dict, such as {"quant": "q4"}.')
         own_log = Log(_path(log))
         own_log.check(system)
         # The model comes last: a mistake in anything else should not cost a download.

@@ -91,6 +91,8 @@ def _read(
 
 
 async def _call(function: Callable[[], object]) -> object:
+    if inspect.isasyncgenfunction(function):
+        return [item async for item in function()]
     if inspect.iscoroutinefunction(function):
         return await function()
     value = await asyncio.wrap_future(in_thread(functools.partial(_call_plainly, function)))

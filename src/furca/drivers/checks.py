@@ -5,7 +5,7 @@ from typing import Any, cast, get_args
 
 from furca.core.chat import ChatRequest
 from furca.core.checks import known_names, whole_number
-from furca.core.constraints import Effort
+from furca.core.constraints import Effort, ToolChoice
 from furca.core.conversation import check_text, parse_messages, parse_tools
 from furca.core.errors import InvalidInputError
 from furca.core.sampling import Sampling, SamplingChanges
@@ -17,13 +17,16 @@ from furca.wire.settings import MAX_TOKEN_ID
 
 def checked(request: ChatRequest) -> ChatRequest:
     """The same request, in plain types that can be written as JSON."""
+    if not isinstance(request, ChatRequest):
+        raise InvalidInputError(f"request must be a ChatRequest, not {type(request).__name__}.")
     whole_number("n", request.n, 1, MAX_CHOICES)
     for name, least in (("max_tokens", 1), ("reasoning_budget", 0)):
         if getattr(request, name) is not None:
             whole_number(name, getattr(request, name), least)
     if request.effort is not None:
         known_names("reasoning effort", [str(request.effort)], get_args(Effort))
-    tools, choice, constraint = parse_tools(request.tools), request.tool_choice, request.constraint
+    tools, constraint = parse_tools(request.tools), request.constraint
+    choice = _tool_choice(request.tool_choice)
     if choice.mode == "required" and not tools:
         raise InvalidInputError("tool_choice asks for a call, but there are no tools. Offer one.")
     if choice.name is not None:
@@ -36,10 +39,22 @@ def checked(request: ChatRequest) -> ChatRequest:
         request,
         messages=parse_messages(request.messages, images=True),
         tools=tools,
+        tool_choice=choice,
         constraint=constraint,
         stop=_stop(request.stop),
         sampling=cast(SamplingChanges, given),
     )
+
+
+def _tool_choice(value: object) -> ToolChoice:
+    match value:
+        case ToolChoice():
+            return value
+        case "auto" | "none" | "required" as mode:
+            return ToolChoice(mode)
+        case str(name):
+            return ToolChoice("required", name)
+    raise InvalidInputError("tool_choice must be auto, none, required or a tool's name.")
 
 
 def _stop(value: object) -> tuple[str, ...]:

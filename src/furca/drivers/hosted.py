@@ -56,8 +56,9 @@ class HostedDriver(ChatDriver):
         return self.prepare(request).run(sink)
 
     def prepare(self, request: ChatRequest) -> Call:
+        request = checked(request)
         effort = request.effort or self._spec.reasoning
-        request = checked(replace(request, model=self._spec.model, effort=effort))
+        request = replace(request, model=self._spec.model, effort=effort)
         return HostedCall(self._link, request, self._bodies)
 
     def close(self) -> None:

@@ -95,13 +95,10 @@ def _format(schema: Json) -> Json:
 def _tools(request: ChatRequest) -> Json:
     if not request.tools:
         return {}
-    choice = request.tool_choice
-    # llama.cpp skips a choice by name, so that is said as "required, and this is the only tool".
-    tools = [tool for tool in request.tools if choice.name in (None, tool.name)]
-    functions = [{**vars(tool), "parameters": outgoing.parameters(tool)} for tool in tools]
+    functions = outgoing.openai_tools(request)
     return {
         "tools": [{"type": "function", "function": function} for function in functions],
-        "tool_choice": choice.mode,
+        "tool_choice": request.tool_choice.mode,
         **({} if request.parallel_tool_calls else {"parallel_tool_calls": False}),
     }
 

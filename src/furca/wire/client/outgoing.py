@@ -43,6 +43,12 @@ def openai_effort(request: ChatRequest) -> str | None:
     return "none" if effort == "off" else effort
 
 
+def openai_tools(request: ChatRequest) -> list[Json]:
+    """llama.cpp skips a choice by name, so that is said as "required, and this is the only one"."""
+    tools = [tool for tool in request.tools if request.tool_choice.name in (None, tool.name)]
+    return [{**vars(tool), "parameters": parameters(tool)} for tool in tools]
+
+
 def parameters(tool: Tool) -> Json:
     return {"type": "object", **(tool.parameters or {"properties": {}})}
 

@@ -80,18 +80,10 @@ def _reply_item(part: str | ToolCall | SignedThinking) -> Json:
 def _tools(request: ChatRequest) -> Json:
     if not request.tools:
         return {}
-    choice = request.tool_choice
+    functions = outgoing.openai_tools(request)
     return {
-        "tools": [
-            {
-                "type": "function",
-                **vars(tool),
-                "parameters": outgoing.parameters(tool),
-                "strict": False,
-            }
-            for tool in request.tools
-        ],
-        "tool_choice": {"type": "function", "name": choice.name} if choice.name else choice.mode,
+        "tools": [{"type": "function", **function, "strict": False} for function in functions],
+        "tool_choice": request.tool_choice.mode,
         "parallel_tool_calls": request.parallel_tool_calls,
     }
 
@@ -112,8 +104,11 @@ class ResponsesDecoder(Decoder):
         if response.text("status") in ("failed", "cancelled"):
             raise ProviderError("server_error", f"The response is {response.text('status')}.")
         why = response.child("incomplete_details").text("reason")
-        self._drafts[0].reason = read_reason(why, _CUT_SHORT) if cut_short or why else "stop"
         usage = response.child("usage")
+        # llama.cpp calls every response completed, and has no field to say otherwise.
+        if "incomplete_details" not in response.values and self._request.max_tokens:
+            cut_short |= count(usage, "output_tokens") >= self._request.max_tokens
+        self._drafts[0].reason = read_reason(why, _CUT_SHORT) if cut_short or why else "stop"
         self.counts = Counts(
             count(usage, "input_tokens"),
             count(usage.child("input_tokens_details"), "cached_tokens"),
