@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from furca.core.conversation import arguments_text, tool_to_dict
 from furca.core.messages import Tool, ToolCall
 
-# Small models follow examples far better than rules. Without the two plain answers they call a
+# Small models follow examples far better than rules. Without the plain answers they call a
 # tool for any question at all. Without the answers to results, or with an example in which a
-# second call follows a result, they repeat their call for ever.
+# second call follows a result, they repeat their call for ever. Any change of wording moves the
+# scores in test_tools_on_real_models.py and the agents' test_real_model.py, so run both.
 _INSTRUCTIONS = """\
 You are a helpful assistant. Call a function when one does what the user asks. Otherwise answer \
 in plain words, from your own knowledge.
@@ -19,21 +20,23 @@ Assistant: <tool_call>[{"name": "book_table", "arguments": {"people": 4}}]</tool
 User: The function returned:
 {"table": 12}
 Assistant: I have booked table 12 for you.
-User: Can you print what menu.txt says?
-Assistant: <tool_call>[{"name": "print_file", "arguments": {"path": "menu.txt"}}]</tool_call>
+User: Can you print what menus/lunch.txt says?
+Assistant: <tool_call>[{"name": "print_file", "arguments": {"path": "menus/lunch.txt"}}]</tool_call>
 User: The function returned:
 Error: The printer has no paper.
-Assistant: I could not print menu.txt, because the printer has no paper.
+Assistant: I could not print menus/lunch.txt, because the printer has no paper.
 User: How tall is Mount Everest?
 Assistant: It is 8,849 metres tall.
+User: Who discovered penicillin?
+Assistant: Alexander Fleming.
 User: Good evening!
 Assistant: Good evening! How can I help?
 
 These are your functions:
 <tools>TOOLS</tools>
 
-Copy arguments exactly from the request. If none of the functions fits the request, answer it \
-yourself."""
+Copy arguments exactly as the user wrote them, and add nothing to them. If none of the functions \
+fits the request, answer it yourself."""
 
 
 def describe_tools(tools: Sequence[Tool]) -> str:
