@@ -5,11 +5,11 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
-from mcp import Client, StdioServerParameters
 
+from furca.cli.job_tools import Tools
 from furca.jobs import list_jobs
 
 SECRET = "swordfish"
@@ -46,7 +46,25 @@ def folder(tmp_path, monkeypatch):
 
 
 @asynccontextmanager
+async def direct(*specs):
+    """The same tools without the SDK, which is slow to import."""
+
+    async def ignore(*_):
+        pass
+
+    async def call(name, **arguments):
+        reply = await tools.call(name, arguments, ignore)
+        assert SECRET not in json.dumps(reply)
+        return reply
+
+    with closing(Tools(specs)) as tools:
+        yield tools.by_name, call
+
+
+@asynccontextmanager
 async def connected(*specs):
+    from mcp import Client, StdioServerParameters
+
     parameters = StdioServerParameters(
         command=sys.executable, args=[*COMMAND, *map(str, specs)], env=dict(os.environ)
     )
@@ -56,20 +74,22 @@ async def connected(*specs):
             reply = await client.call_tool(name, arguments, progress_callback=progress)
             assert SECRET not in reply.model_dump_json()
             assert json.loads(reply.content[0].text) == reply.structured_content
-            return reply.structured_content | {"is_error": reply.is_error}
+            if reply.structured_content.get("status") != "cancelled":
+                assert reply.is_error == ("error" in reply.structured_content)
+            return reply.structured_content
 
-        yield client, call
+        yield {tool.name: tool for tool in (await client.list_tools()).tools}, call
 
 
-def test_an_agent_gets_results_and_codes_but_no_contents(folder):
+@pytest.mark.parametrize("connect", [direct, pytest.param(connected, marks=pytest.mark.full)])
+def test_an_agent_gets_results_and_codes_but_no_contents(connect, folder):
     async def story():
-        async with connected(*sorted(folder.glob("*.toml"))) as (client, call):
-            tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
-            assert tools["run_set_aside"] == "About set aside"
+        async with connect(*sorted(folder.glob("*.toml"))) as (tools, call):
+            assert tools["run_set_aside"].description == "About set aside"
 
             first = await call("run_count")
             rest = await call("get_job", id=first["id"], offset=first["next_offset"])
-            assert (first["status"], first["is_error"]) == ("complete", False)
+            assert first["status"] == "complete"
             assert "next_offset" not in rest
             assert first["results"] + rest["results"] == [
                 {"item": f"notes/{n:03}.txt", "result": len(SECRET) + n} for n in range(201)
@@ -77,7 +97,7 @@ def test_an_agent_gets_results_and_codes_but_no_contents(folder):
 
             for name, code in (("run_careless", "block_failed"), ("run_set_aside", "set_aside")):
                 reply = await call(name)
-                assert (reply["error"]["code"], reply["is_error"]) == ("all_failed", True)
+                assert reply["error"]["code"] == "all_failed"
                 assert reply["results"] == [{"item": "notes/000.txt", "error": {"code": code}}]
             assert len((await call("list_jobs"))["jobs"]) == 3
 
@@ -88,7 +108,7 @@ def test_an_agent_gets_results_and_codes_but_no_contents(folder):
                 ("get_job", {"id": "../jobs"}, "not_found"),
             ):
                 reply = await call(name, **arguments)
-                assert (reply["error"]["code"], reply["is_error"]) == (code, True)
+                assert reply["error"]["code"] == code
 
     asyncio.run(story())
     assert SECRET in json.dumps(list(list_jobs()))  # The user can still see why.

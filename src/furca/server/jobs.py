@@ -119,7 +119,7 @@ def _fields(operation: _Operation, request: Request, body: bytearray) -> dict[st
     if not isinstance(given, dict):
         raise InvalidInputError("The body must be a JSON object.")
     if given and not operation.field:
-        raise InvalidInputError(f"This route takes no field, so drop {[*given][0][:60]!r}.")
+        raise InvalidInputError(f"This route takes no field, so drop {min(given)[:60]!r}.")
     known_names("field", (name[:100] for name in given), [operation.field or ""])
     if operation.required and not given:
         raise InvalidInputError(f"The field {operation.field} is missing.")

@@ -1,6 +1,7 @@
 """Blocks that misbehave end with the right code, and the host carries on."""
 
 import contextlib
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -156,6 +157,22 @@ def test_a_killed_worker_is_replaced_and_close_leaves_none(tmp_path):
         assert workers
         block.close()
         assert not psutil.wait_procs(workers, 30)[1]
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["ctrl_c", "kill"])
+def test_ctrl_c_does_not_fail_an_item_though_a_dead_worker_does(sent, tmp_path):
+    before, unsent = set(psutil.Process().children()), [sent]
+
+    def signal_once(*_):
+        (worker,) = set(psutil.Process().children()) - before
+        if unsent:
+            worker.send_signal(unsent.pop())
+
+    source = "progress()\ndone(1)"
+    if sent == signal.SIGINT:
+        assert run(tmp_path, source, progress=signal_once) == 1
+    else:
+        assert failure(tmp_path, source, progress=signal_once).code == "block_crashed"
 
 
 def test_runs_at_once_share_no_state(tmp_path):

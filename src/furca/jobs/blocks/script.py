@@ -27,6 +27,11 @@ _SCRIPT = "<python-input-1>"  # what the sandbox calls the code that follows the
 _FROZEN_TIME = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
 _MAX_WORKERS = 4096  # The job bounds how many items run at once.
 _CHECK_SECONDS = 30
+_MAX_RESTARTS = 3
+
+
+class _SignalledError(JobError):
+    """Ctrl-C reaches the workers too. That is no fault of the item's, so it starts again."""
 
 
 class ScriptBlock:
@@ -43,6 +48,9 @@ class ScriptBlock:
         self._check()
 
     def run(self, context: BlockContext) -> Any:
+        for _ in range(_MAX_RESTARTS):
+            with suppress(_SignalledError):
+                return run_in(self._sandbox, context)
         return run_in(self._sandbox, context)
 
     def close(self) -> None:
@@ -80,7 +88,7 @@ class ScriptBlock:
     @contextmanager
     def _sandbox(self, context: BlockContext, watchdog: Watchdog) -> Iterator[Step]:
         limits: monty.ResourceLimits = {
-            "max_memory": context.limits.memory_bytes,
+            "max_memory": min(context.limits.memory_bytes, 2**62),
             "max_suspensions": 2**62,
             # The watchdog comes first. This ends a worker whose host was killed.
             "max_feed_duration_secs": context.limits.seconds + 1,
@@ -99,7 +107,7 @@ class ScriptBlock:
                 with watchdog.guarding(lambda: _kill(pid)):
                     yield _Run(self._name, self._source, session, context.limits, watchdog).step
         except monty.MontyError as error:
-            raise JobError("block_crashed", f"Cannot start {self._name}: {error}") from None
+            raise _crash(self._name, error) from None
 
 
 class _Run:
@@ -164,7 +172,7 @@ class _Run:
 
     def _explain(self, error: monty.MontyError) -> JobError:
         if not isinstance(error, monty.MontyRuntimeError):
-            return JobError("block_crashed", f"{self._name} crashed: {error!s:.300}")
+            return _crash(self._name, error)
         lines = [frame.line for frame in error.traceback() if frame.filename == _SCRIPT]
         place = f"{self._name}, line {lines[-1]}" if lines else self._name
         if isinstance(error.exception(), MemoryError):
@@ -175,6 +183,11 @@ class _Run:
             if text == f"{failed['code']}: {failed['message']}":
                 return JobError(failed["code"], f"{place}: {failed['message']}")
         return JobError("block_crashed", f"{place}: {error.display('type-msg'):.500}")
+
+
+def _crash(name: str, error: monty.MontyError) -> JobError:
+    kind = _SignalledError if re.search("SIG(INT|TERM|HUP)", str(error)) else JobError
+    return kind("block_crashed", f"{name} crashed: {error!s:.300}")
 
 
 def _open_pool(seconds: float | None = None) -> monty.Monty:

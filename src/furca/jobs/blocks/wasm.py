@@ -60,7 +60,8 @@ class WasmBlock:
             wasmtime.Store(engine) as store,
             watchdog.guarding(engine.increment_epoch),
         ):
-            store.set_limits(limits.memory_bytes, _MAX_TABLE_ELEMENTS, 1, _MAX_TABLES, 1)
+            memory_bytes = min(limits.memory_bytes, 2**32)
+            store.set_limits(memory_bytes, _MAX_TABLE_ELEMENTS, 1, _MAX_TABLES, 1)
             store.set_epoch_deadline(1)
             yield _Run(self._name, module, store, limits, watchdog).step
 
