@@ -48,8 +48,9 @@ def test_each_kind_of_file_reads_as_its_clean_form(tmp_path, save):
         'id\tname\tnote\n1\tZoë\t"a, b; ""c""\nd"\n2\tÉmile\t€5\n',
         ',,\nid,name,note\n\n1,Zoë,"a, b; ""c""\nd"\n,,\n2,Émile,€5\n,,\n',
         'id, name , note,,\n1, Zoë, "a, b; ""c""\nd",,\n2, Émile, €5,,\n',
+        CSV.replace("id,name,note", "ID,Name,NOTE"),
     ],
-    ids=["semicolons", "declared", "tabs", "blank rows", "spaces and empty columns"],
+    ids=["semicolons", "declared", "tabs", "blank rows", "spaces and empty columns", "capitals"],
 )
 def test_a_table_as_spreadsheets_write_it(tmp_path, content):
     assert over_rows(tmp_path, "A.CSV", content, 'key = "id"') == {"1": ROWS[0], "2": ROWS[1]}
@@ -59,7 +60,7 @@ def test_a_table_as_spreadsheets_write_it(tmp_path, content):
 def test_an_encoding_with_no_mark_is_never_guessed(tmp_path, encoding):
     files = {"a.txt": TEXT.encode(encoding), "b.txt": TEXT}
     _, results = run(write(tmp_path, ECHO, files))
-    assert "in/a.txt: it is not UTF-8 text at line 1" in results["in/a.txt"]["message"]
+    assert "in/a.txt: line 1 is not UTF-8 text" in results["in/a.txt"]["message"]
     with pytest.raises(jobs.JobError, match="name its encoding"):
         over_rows(tmp_path, "a.csv", CSV.encode(encoding))
     head = f'{HEAD}encoding = "{encoding}"\n'
@@ -86,7 +87,7 @@ def test_a_bad_row_fails_alone(tmp_path, name, row, words):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("a.csv", CSV.replace("name", "Name"), "no such column. Did you mean Name"),
+        ("a.csv", CSV.replace("name", "names"), "no such column. Did you mean names"),
         ("a.csv", CSV.replace("id", "note"), "two columns named 'note'"),
         ("a.csv", CSV + '3,"Ann,x\n4,Bo,y\n', "row at line 5 of in/a.csv is not valid CSV"),
         ("a.csv", "id,name,note\n", "has no rows"),

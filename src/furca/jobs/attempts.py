@@ -88,7 +88,9 @@ class Attempts:
             cancelled=self.calls.stopped,
             progress=self.progress,
         )
-        return node.block.run(context)
+        output = node.block.run(context)
+        self.calls.check()  # A block may have handled the failure of a call that the job stopped.
+        return output
 
     def _check_output(self, output: Any, values: Mapping[str, Any], seed: int) -> None:
         node = self.node

@@ -34,8 +34,8 @@ def list_items(spec: Spec, stage: Stage) -> Iterator[Item]:
     for item in (_rows if holds_rows(stage.over) else _files)(spec, stage, stage.over):
         yield item
     if item is None:
-        what = "has no rows" if holds_rows(stage.over) else "matches no file"
-        raise JobError("no_items", f"{stage.over} {what} in {spec.path.parent}.")
+        what = "has no rows" if holds_rows(stage.over) else f"matches no file in {spec.path.parent}"
+        raise JobError("no_items", f"{stage.over} {what}.")
 
 
 def count_items(spec: Spec) -> dict[str, int]:
@@ -76,6 +76,7 @@ def _files(spec: Spec, _: Stage, over: str) -> Iterator[Item]:
 
 def _rows(spec: Spec, stage: Stage, over: str) -> Iterator[Item]:
     lacking, key = dict(columns_read(stage, spec.nodes)), stage.key
+    spellings = {column.casefold(): column for column in lacking}
     first: list[str] | None = None
     path = os.path.expanduser(over)  # noqa: PTH111 (it never raises)
     with storage_errors("read", spec.path.parent / path), spec.grants.open(path) as data:
@@ -85,7 +86,7 @@ def _rows(spec: Spec, stage: Stage, over: str) -> Iterator[Item]:
             if isinstance(row, JobError):
                 yield Item(name, json.dumps({"error": row.message}))
                 continue
-            columns = _columns(row)
+            columns = _columns(row := _respelled(row, spellings))
             first = list(columns) if first is None else first
             lacking = {column: user for column, user in lacking.items() if column not in columns}
             if key and columns.get(key) not in (None, ""):
@@ -97,6 +98,15 @@ def _rows(spec: Spec, stage: Stage, over: str) -> Iterator[Item]:
             "invalid_input",
             f"{user} uses {column}, but {over} has no such column. {hint(column, first)}",
         )
+
+
+def _respelled(row: object, spellings: dict[str, str]) -> object:
+    """A column that differs only in case from one that the spec uses takes the spec's spelling."""
+    if not isinstance(row, dict):
+        return row
+    names = (spellings.get(name.casefold(), name) for name in row)
+    respelled = dict(zip(names, row.values(), strict=True))
+    return respelled if len(respelled) == len(row) else row
 
 
 def _columns(row: object) -> dict[str, Any]:

@@ -94,7 +94,8 @@ def open_text(stream: BinaryIO, source: str, fallback: str | None = None) -> Tex
             stream.seek(len(mark))
             return io.TextIOWrapper(stream, encoding)
     raise InvalidInputError(
-        f"Cannot read {source}: it is not {encoding} text at line {line:,}. Convert it to UTF-8."
+        f"Cannot read {source}: line {line:,} is not {encoding} text, or has a NUL. "
+        "Convert it to UTF-8."
     )
 
 
