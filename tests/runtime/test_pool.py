@@ -78,7 +78,7 @@ def test_a_model_in_use_is_never_unloaded(bench):
         bench.now += 1e9
         bench.pool.sweep()
         bench.pool.unload("a")
-        with pytest.raises(furca.MemoryLimitError):
+        with pytest.raises(furca.MemoryLimitError, match="are using a, which stays loaded"):
             bench.touch("b")
         assert model.start("Hi").run().text == "a"
     bench.touch("b")

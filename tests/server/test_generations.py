@@ -2,16 +2,18 @@
 
 import json
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
 
 from furca.core.errors import InvalidInputError
+from furca.core.units import parse_bytes
 from furca.server.config import ModelConfig
 from furca.store.sealed import seal, unseal
 from tests.server.native_client import Client
-from tests.server.servers import HI, Controlled, command_line, read_all, read_until, until
+from tests.server.servers import HI, Controlled, command_line, frames, read_all, read_until, until
 
 ADD = {
     "type": "function",
@@ -347,6 +349,39 @@ def test_they_expire_unless_in_use_and_let_their_model_go():
         assert '"text":"Ready."' in read_all(connection)
         until(lambda: not any(model["loaded"] for model in client.get("status")["models"]))
         assert client.get("status")["kept"]["count"] == 0
+
+
+@pytest.mark.full
+def test_a_shutdown_ends_a_run_with_an_error_and_waits_for_nothing_kept():
+    with Controlled(drain_seconds=0) as server:
+        client = Client(server)
+        client.snapshot(client.start())
+        server.say("x" * 8000)
+        server.allow(0)
+        connection = server.send(START, messages=HI, stream=True)
+        server.await_gate()
+        server.process.terminate()
+        until(lambda: "Stopping" in server.log)
+        server.allow(None)
+        assert "shutting down" in frames(read_all(connection))[-1]["error"]["message"]
+        assert server.process.wait() == 0
+        assert "Traceback" not in server.log
+
+
+@pytest.mark.full
+def test_a_hosted_model_is_refused_and_is_never_the_default(tiny_folder, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
+        hosted = f'[[models]]\nmodel = "openai:far"\nbase_url = "{url}"\n'
+        local = f'[[models]]\nmodel = {json.dumps(str(tiny_folder))}\nmemory = "32MB"\n'
+        (path := tmp_path / "furca.toml").write_text(hosted + local)
+        with command_line("--config", path, environment={"FURCA_KEEP_BYTES": "2MB"}) as server:
+            client = Client(server)
+            assert "hosted model" in client.refusal("generations", model="far", messages=HI)[2]
+            assert client.start()["model"] == str(tiny_folder)
+            status = client.get("status")
+            assert [model["local"] for model in status["models"]] == [False, True]
+            assert status["kept"]["max_bytes"] == parse_bytes("2MB", "size")
 
 
 @pytest.mark.full

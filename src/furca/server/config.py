@@ -143,7 +143,7 @@ def _value_of(key: str, text: str) -> object:
         return [word.strip() for word in text.split(",")]
     if key in ("allow_no_key", "disk_cache"):
         return (_WORDS | {"1": True, "0": False}).get(text.lower(), text)
-    if key in ("host", "quant", "memory", "dialect"):
+    if key in ("host", "quant", "memory", "dialect", "keep_bytes"):
         return text
     try:
         return float(text) if key.endswith("_seconds") else int(text)

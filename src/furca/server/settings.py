@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from furca.core.checks import flag, real_number, whole_number
 from furca.core.errors import InvalidInputError
+from furca.core.units import parse_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class Settings:
     """How long a generation or snapshot of `/furca/v1` is kept after its last use."""
     keep_count: int = 1024
     """How many of them each key may keep."""
-    keep_bytes: int = 2**30
+    keep_bytes: int | str = "1GB"
     """What their tokens, plans and records may take, for each key."""
     jobs: tuple[str, ...] = ()
     """The files of the job specs that `/furca/v1/jobs` offers."""
@@ -48,7 +49,7 @@ class Settings:
         real_number("drain_seconds", self.drain_seconds, 0, 86400)
         real_number("keep_seconds", self.keep_seconds, 0.01, 30 * 86400)
         whole_number("keep_count", self.keep_count, 0)
-        whole_number("keep_bytes", self.keep_bytes, 0)
+        parse_bytes(self.keep_bytes, "keep_bytes")
         if not (isinstance(self.jobs, list | tuple) and all(type(j) is str for j in self.jobs)):
             raise InvalidInputError("jobs must be a list of the paths of specs.")
         object.__setattr__(self, "jobs", tuple(self.jobs))

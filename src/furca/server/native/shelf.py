@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from furca.core.errors import BudgetError, EngineError, FurcaError
-from furca.core.units import format_bytes
+from furca.core.units import format_bytes, parse_bytes
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.still import Still
 from furca.server.models import Served
@@ -59,9 +59,9 @@ class Kept:
 class Shelf:
     """Any thread may use it. Its lock is never held while waiting for a model."""
 
-    def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._clock = clock
+        self._most_bytes = parse_bytes(settings.keep_bytes, "keep_bytes")
         self._kept: defaultdict[str, dict[str, Kept]] = defaultdict(dict)
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -132,7 +132,7 @@ class Shelf:
             self._check_room(owner, 0, more_bytes)
 
     def seconds_left(self, kept: Kept) -> float:
-        idle_for = 0 if kept.users else self._clock() - kept.used_at
+        idle_for = 0 if kept.users else time.monotonic() - kept.used_at
         return max(self._settings.keep_seconds - idle_for, 0)
 
     def account(self, owner: str) -> Json:
@@ -141,11 +141,11 @@ class Shelf:
                 "count": len(self._kept[owner]),
                 "bytes": self._size_bytes(owner),
                 "max_count": self._settings.keep_count,
-                "max_bytes": self._settings.keep_bytes,
+                "max_bytes": self._most_bytes,
                 "seconds": self._settings.keep_seconds,
             }
 
-    def sweep(self) -> None:
+    def _sweep(self) -> None:
         with self._lock:
             everything = [kept for owned in self._kept.values() for kept in owned.values()]
             expired = [kept for kept in everything if not self.seconds_left(kept)]
@@ -168,23 +168,23 @@ class Shelf:
                 f"This key has {settings.keep_count:,} generations and snapshots, which is all "
                 "that it may keep. Delete some, or raise keep_count."
             )
-        if needed_bytes > settings.keep_bytes:
+        if needed_bytes > self._most_bytes:
             raise BudgetError(
                 f"This key's generations and snapshots need {format_bytes(needed_bytes)}, but it "
-                f"may keep {format_bytes(settings.keep_bytes)}. Delete some, or raise keep_bytes."
+                f"may keep {format_bytes(self._most_bytes)}. Delete some, or raise keep_bytes."
             )
 
     def _put_down(self, kept: Kept) -> None:
         with self._lock:
             kept.users -= 1
-            kept.used_at = self._clock()
+            kept.used_at = time.monotonic()
             last = kept.deleted and not kept.users
         if last:
             _release(kept)
 
     def _keep_sweeping(self) -> None:
         while not self._closed.wait(_SWEEP_SECONDS):
-            self.sweep()
+            self._sweep()
 
 
 def _cancel(kept: Kept) -> None:
