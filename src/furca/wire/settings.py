@@ -1,6 +1,5 @@
 """The settings that the protocols share, under nearly the same names."""
 
-from dataclasses import replace
 from typing import Any, cast
 
 from furca.core.constraints import Constraint, Effort
@@ -11,8 +10,6 @@ MAX_STOPS = 256
 MAX_ALTERNATIVES = 100
 MAX_TOKEN_ID = 2**31 - 1
 """The driver holds ids to the model's own vocabulary."""
-
-ANY_OBJECT = Constraint("schema", {"type": "object"})
 
 _ALIASES = {"repeat_penalty": "repetition_penalty"}
 SAMPLING_KEYS = (*SamplingChanges.__annotations__, *_ALIASES)
@@ -64,7 +61,7 @@ def read_format(fields: Fields) -> Constraint | None:
 
 
 def any_object(place: str) -> Constraint:
-    return replace(ANY_OBJECT, place=place)
+    return Constraint("schema", {"type": "object"}, place)
 
 
 def _token_keys(fields: Fields, key: str) -> dict[int, object]:
