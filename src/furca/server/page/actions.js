@@ -24,7 +24,7 @@ export function send(previous, input) {
     ...STREAM,
     model: parent?.remote.model ?? (byId("model").value || null),
     messages: [...(parent ? conversation(parent) : []), ...input],
-    tools: tools ? JSON.parse(tools) : null,
+    tools: tools ? JSON.parse(tools) : parent?.remote.options.tools,
     temperature,
     max_tokens,
     seed,

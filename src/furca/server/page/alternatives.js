@@ -21,7 +21,7 @@ export const showAlternatives = reporting(async (branch, index, span) => {
   const rows = tokens.map((token) => choice(branch, index, token));
   const openLens = () => {
     select(branch);
-    changed({ panel: "lens", lensStart: index });
+    changed({ panel: "lens", lensStart: index, lensGoal: index });
     close();
     drawNow();
     byId("close-panel").focus();
@@ -64,7 +64,7 @@ async function recomputed(branch, index) {
 function place() {
   if (!anchor || popup.hidden) return;
   if (!anchor.isConnected) return close();
-  const token = anchor.getClientRects()[0];
+  const token = anchor.lastChild.getClientRects()[0];
   const { offsetWidth: width, offsetHeight: height } = popup;
   const fitsBelow = token.bottom + height + 2 * MARGIN_PX < innerHeight;
   const top = fitsBelow ? token.bottom + MARGIN_PX : token.top - height - MARGIN_PX;

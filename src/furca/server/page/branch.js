@@ -1,7 +1,7 @@
 // A branch is one reply, and mirrors one generation or snapshot on the server.
 
 import { events, post, request } from "./api.js";
-import { changed } from "./state.js";
+import { changed, streamed } from "./state.js";
 
 export class Branch {
   children = [];
@@ -85,7 +85,7 @@ export class Branch {
     try {
       for await (const event of events(await open(this.#run.aborter.signal))) {
         this.#apply(event);
-        changed();
+        streamed();
       }
     } catch (error) {
       if (error.name === "AbortError") return;

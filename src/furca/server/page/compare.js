@@ -46,7 +46,7 @@ function viewOf(branch) {
 
 function option(branch) {
   const { title, note } = labelOf(branch);
-  setText(viewOf(branch).option, `${title.slice(0, 50)} (${note.slice(0, 40)})`);
+  setText(viewOf(branch).option, `${clipped(title)} (${clipped(note)})`);
   return viewOf(branch).option;
 }
 
@@ -68,6 +68,8 @@ function side(branch, title, shared) {
   view.tokens.draw({ shared: [0, shared] });
   return view.element;
 }
+
+const clipped = (text) => (text.length > 40 ? `${text.slice(0, 40).trimEnd()}…` : text);
 
 function sharedTokens(one, other) {
   const first = one.findIndex((token, index) => token.id !== other[index]?.id);

@@ -45,7 +45,13 @@ export function drawLens() {
   const [start, stop] = lensRange();
   earlier.ariaDisabled = start === 0;
   later.ariaDisabled = stop >= branch.tokens.length;
+  if (state.lensGoal !== null) {
+    cursor = { index: state.lensGoal, row: 0 };
+    state.lensGoal = null;
+    shown = {};
+  }
   if (shown.branch === branch && shown.start === start && shown.stop === stop) return;
+  shown = {};
   map.ariaBusy = "true";
   if (branch.running && (!branch.remote || stop - start < width()))
     return setText(range, "Waiting…");
@@ -122,7 +128,7 @@ function drawTable(branch, start, columns) {
   const rows = layers.map((layer, row) =>
     h("tr", {}, h("th", { scope: "row" }, `${layer}`), cells[row]),
   );
-  const hadFocus = map.contains(document.activeElement);
+  const hadFocus = [map, details].some((part) => part.contains(document.activeElement));
   map.replaceChildren(
     h(
       "table",

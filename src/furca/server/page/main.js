@@ -19,6 +19,7 @@ const PANELS = {
 function drawFrame() {
   const panel = state.current && PANELS[state.panel];
   byId("save").disabled = !state.current?.remote;
+  if (state.current?.remote) byId("model").value = state.current.remote.model;
   byId("error").hidden = !state.error;
   setText(byId("error-text"), state.error ?? "");
   byId("panel").hidden = !panel;

@@ -18,8 +18,13 @@ export function runsOf(branch) {
     held = [];
   }
   runs.forEach((run, number) => {
-    if (run.part === "call") return;
-    const count = openingMarkup(run.pieces, branch[run.part]);
+    const count =
+      run.part === "call"
+        ? Math.max(
+            run.pieces.findIndex((piece) => piece.text.trim()),
+            0,
+          )
+        : openingMarkup(run.pieces, branch[run.part]);
     for (const piece of run.pieces.slice(0, count)) piece.isMarkup = true;
     // What leads to the answer, such as </think>, reads better as the end of what it closes.
     if (number && run.part === "text") runs[number - 1].pieces.push(...run.pieces.splice(0, count));
@@ -33,12 +38,14 @@ export function runsOf(branch) {
 /** A character that spans tokens is shown in the last of them. */
 export function piecesOf(tokens) {
   const decoder = new TextDecoder();
-  const encoder = new TextEncoder();
+  let isMidCharacter = false;
   let ticks = "";
   let inFence = false;
   return tokens.map((token, index) => {
-    const bytes = token.bytes ? Uint8Array.from(token.bytes) : encoder.encode(token.text);
-    const text = decoder.decode(bytes, { stream: true });
+    let { text } = token;
+    if (token.bytes) text = decoder.decode(Uint8Array.from(token.bytes), { stream: true });
+    else if (isMidCharacter) text = decoder.decode() + text;
+    isMidCharacter = !!token.bytes;
     const wasInFence = inFence;
     const stretches = (ticks + text).split("```");
     if (stretches.length % 2 === 0) inFence = !inFence;

@@ -11,11 +11,19 @@ export const state = {
   rival: null,
   /** The first token of the lens. */
   lensStart: 0,
+  /** A token that the lens is to choose when it next draws. */
+  lensGoal: null,
   error: null,
 };
 
+// The browser usually shares its cores with the model, so a stream gets this share of its time.
+const STREAM_DRAWING_SHARE = 0.1;
+const LONGEST_WAIT_MS = 500;
+
 const views = [];
 let frame = null;
+let timer = null;
+let drawMs = 0;
 
 export function onChange(view) {
   views.push(view);
@@ -26,11 +34,24 @@ export function changed(changes = {}) {
   frame ??= requestAnimationFrame(drawNow);
 }
 
+/** For changes that keep coming, and that the user is not waiting on one by one. */
+export function streamed() {
+  timer ??= setTimeout(
+    () => {
+      timer = null;
+      changed();
+    },
+    Math.min(drawMs / STREAM_DRAWING_SHARE, LONGEST_WAIT_MS),
+  );
+}
+
 /** For a caller that is about to focus something that it has only just asked for. */
 export function drawNow() {
   cancelAnimationFrame(frame);
   frame = null;
+  const began = performance.now();
   for (const view of views) view();
+  drawMs = performance.now() - began;
 }
 
 /** Every branch, each before its children. */

@@ -1,7 +1,7 @@
 // A reply's tokens, shaded by probability. They are one stop for Tab, and arrows move among them.
 
 import { showAlternatives } from "./alternatives.js";
-import { h, makeTabStop, onKey, setChildren, setText } from "./dom.js";
+import { h, makeTabStop, onKey, setChildren } from "./dom.js";
 import { percent, spelled } from "./format.js";
 import { runsOf } from "./parts.js";
 
@@ -17,7 +17,7 @@ export class TokensView {
     this.#branch = branch;
     this.element = h("div", {
       class: "tokens",
-      onclick: (event) => getSelection().isCollapsed && this.#open(event.target),
+      onclick: (event) => getSelection().isCollapsed && this.#open(event.target.closest(".token")),
       onkeydown: (event) => this.#press(event),
       onfocusin: (event) => makeTabStop(this.element, event.target),
     });
@@ -61,10 +61,14 @@ export class TokensView {
     if (index === this.#branch.forkAt) classes.push("forked");
     if (isMarkup) classes.push("markup");
     if (isCode) classes.push("code");
-    if (text.includes("\n") && !text.trim()) classes.push("newline");
+    if (!text.trim()) classes.push(text.includes("\n") ? "newline" : "blank");
     const className = ["token", ...classes].join(" ");
     if (span.className !== className) span.className = className;
-    setText(span, text);
+    if (!span.firstChild) {
+      // The space before a word stays unshaded, which sets the tokens apart and lets lines wrap.
+      const space = text.match(/^ *(?=\S)/)?.[0] ?? "";
+      span.append(space, h("span", {}, text.slice(space.length)));
+    }
     return span;
   }
 
@@ -89,7 +93,7 @@ export class TokensView {
 
   /** The token above or below, by `step`. */
   #nextLine(index, step) {
-    const box = (span) => span.getClientRects()[0];
+    const box = (span) => span.lastChild.getClientRects()[0];
     const from = box(this.#spans[index]);
     const onward = step > 0 ? this.#spans.slice(index) : this.#spans.slice(0, index).reverse();
     const level = (a, b) => Math.abs(a.top - b.top) < from.height / 2;
