@@ -6,7 +6,8 @@ Sorting: the example's spec over 200 tickets of three sentences, from listing th
 the results. llama-server is sent the same messages and schema by 8 clients, unstreamed. It has 8
 slots and its prompt cache, and runs with flash attention on and off; the better median counts.
 Both have the same threads and weight width, both are loaded and warm, and no ticket is repeated.
-Growth: 10,000 and 100,000 files on the scripted backend, each size in a process of its own.
+Growth: 10,000 and 100,000 files on the scripted backend, with replies of one token, so that the
+job's own work weighs most. Each size has a process of its own.
 """
 
 import argparse
@@ -39,6 +40,10 @@ from furca.testing import scripted
 SLOTS = 8
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tickets"
 REPLY = '{"team": "billing"}'
+SHORT_SPEC = """
+read = ["tickets"]
+nodes.urgent = { over = "tickets/*.txt", prompt = "{{ text }}", schema.enum = [0, 1] }
+"""
 COMPLAINTS = {
     "billing": [
         "I was charged twice for order {}.",
@@ -150,9 +155,11 @@ def sorting(options: argparse.Namespace, scratch: Path) -> list[tuple[tuple[str,
 def scripted_run(folder: Path, count: int) -> tuple[float, float]:
     """Its seconds, and the most megabytes that this process has held."""
     os.environ["FURCA_HOME"] = str(folder)
-    spec = prepared(folder, count, seed=0)
-    with scripted(itertools.repeat(REPLY)) as model:
-        seconds, _ = run_job(spec, model)
+    prepared(folder, count, seed=0)
+    (folder / "short.toml").write_text(SHORT_SPEC)
+    # The prefix cache grows to its budget, which both sizes must fill.
+    with scripted(itertools.repeat("1"), memory="100kB") as model:
+        seconds, _ = run_job(jobs.load_spec(folder / "short.toml"), model)
     unit_bytes = 1 if sys.platform == "darwin" else 1024
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes / 1e6
 

@@ -99,6 +99,7 @@ class _Display:
     def _advance(self, done: int, total: int, seconds: float | None) -> None:
         self._left = "" if seconds is None else f"{timedelta(seconds=round(seconds))} left"
         self._bar.update(self._task, completed=done, total=total, description=self._left)
-        if not sys.stderr.isatty() and time.monotonic() - self._line_at >= _LINE_SECONDS:
+        due = time.monotonic() - self._line_at >= _LINE_SECONDS
+        if due and self._left and not sys.stderr.isatty():
             self._line_at = time.monotonic()
             note(f"{done:,} of {total:,} items, {self._left}")

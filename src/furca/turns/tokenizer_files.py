@@ -36,6 +36,9 @@ def load(definition: str, config: Mapping[str, Any]) -> tuple[Any, dict[str, str
     known = {name: text for name, text in defaults if tokenizer.token_to_id(text) is not None}
     named = _named_tokens({**known, **config})
     _add_missing_tokens(tokenizer, config, named)
+    # Each thread would keep its own 10,000 words, so that memory grew over a long job.
+    if resize_cache := getattr(tokenizer.model, "_resize_cache", None):
+        resize_cache(0)
     return tokenizer, named
 
 
