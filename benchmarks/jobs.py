@@ -141,9 +141,10 @@ def sorting(options: argparse.Namespace, scratch: Path) -> list[tuple[tuple[str,
             stack.enter_context(running(*command, "-np", SLOTS, "-c", SLOTS * 512, "-fa", flash))
             for flash in flashes
         ]
-        sizes = [2 * SLOTS, *[200] * options.rounds]
+        # The first round is not counted. It puts the shared prefix into every slot.
+        sizes = [2 * SLOTS, *[max(200 // options.shrink, 1)] * options.rounds]
         _, *rounds = [
-            sorting_round(prepared(scratch / f"{n}", -(-size // options.shrink), n), model, ports)
+            sorting_round(prepared(scratch / f"{n}", size, n), model, ports)
             for n, size in enumerate(sizes)
         ]
         print(f"{report.machine(model)}, q8, {options.rounds} rounds")
