@@ -13,7 +13,7 @@ import furca
 from furca import Message, Text
 from furca.drivers import ChatRequest, ProviderError
 from furca.drivers.retries import Retries
-from tests.drivers.provider import PATIENCE, Silence, Streamed, Whole, hosted
+from tests.drivers.provider import PATIENCE, Provider, Silence, Streamed, Whole, hosted
 from tests.drivers.streams import events
 
 ASK = ChatRequest(messages=(Message("user", "Hi"),))
@@ -191,17 +191,18 @@ def test_a_long_retry_after_is_the_callers_to_wait_for(provider, driver):
         assert len(provider.bodies) == 1
 
 
-def test_silence_times_out_and_is_retried_only_before_a_delta(provider, driver):
+def test_silence_times_out_and_is_retried_only_before_a_delta(driver):
     stream = events(driver.id, "One two.")
-    cut_short = Streamed(stream[: first_text_at(stream) + 1], "silent")
-    with hosted(driver.id, provider.url, timeout_seconds=0.05, attempts=2) as hasty:
-        provider.answer(Silence())
-        error = failure(hasty)
+    # A request that was given up may arrive late, so no other test shares this provider.
+    with Provider() as provider:
+        with hosted(driver.id, provider.url, timeout_seconds=0.05, attempts=2) as hasty:
+            provider.answer(Silence())
+            error = failure(hasty)
         assert (error.kind, "2 attempts" in str(error)) == ("timeout", True)
-    with hosted(driver.id, provider.url, timeout_seconds=0.3, attempts=100) as hasty:
-        provider.answer(cut_short)
-        deltas = []
-        assert failure(hasty, deltas.append).kind == "timeout"
+        with hosted(driver.id, provider.url, timeout_seconds=0.3, attempts=100) as hasty:
+            provider.answer(Streamed(stream[: first_text_at(stream) + 1], "silent"))
+            deltas = []
+            assert failure(hasty, deltas.append).kind == "timeout"
         assert [delta.event for delta in deltas[1:]] == [Text("One")]
 
 

@@ -26,7 +26,11 @@ CITY = {
 
 
 def ask(text, **changes):
-    request = ChatRequest(messages=(Message("user", text),), sampling={"temperature": 0})
+    # The model's own default, so that both templates give it the same prompt.
+    system = Message(
+        "system", "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
+    )
+    request = ChatRequest(messages=(system, Message("user", text)), sampling={"temperature": 0})
     return replace(request, **{"max_tokens": 16} | changes)
 
 
@@ -74,7 +78,7 @@ def driver(request, url):
 
 
 def test_an_answer_streams_and_its_prompt_is_cached(driver):
-    request, deltas = ask("What is the capital of France?"), []
+    request, deltas = ask("What is the capital of France? Answer in one short sentence."), []
     first, second = driver.complete(request), driver.complete_streaming(request, deltas.append)
     [choice] = second.choices
     assert ("Paris" in choice.text, choice.ending.reason) == (True, "stop")

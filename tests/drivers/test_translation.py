@@ -10,6 +10,8 @@ from tests.drivers.provider import HOSTED, PATIENCE, Silence, Streamed, Whole, b
 from tests.drivers.streams import INPUT, OUTPUT, events
 from tests.server.servers import BODIES, CHAT, HI, command_line, frames, read_until
 
+pytestmark = pytest.mark.full
+
 KEY = "sk-made-up-Zq7Xw9Yv"
 SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}}
 LOOKING = Message("assistant", "Looking.", "Hm.", (ToolCall("call_a", "look", {"at": "é"}),))
