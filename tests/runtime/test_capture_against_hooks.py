@@ -1,4 +1,4 @@
-"""Captures and an `Add` on SmolLM2-135M at bf16, against forward hooks in transformers."""
+"""Captures, the lens and an `Add` on SmolLM2-135M at bf16, against hooks in transformers."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import furca
+from furca.capture import Lens, Schedule
 from furca.steer import Add
 from tests.runtime.probing import EVERYTHING
 
@@ -95,3 +96,18 @@ def test_an_add_matches_the_same_edit_by_a_hook(model, oracle):
     assert_alike(ours, hooked(oracle, tokens, edit))
     plain = hooked(oracle, tokens)
     assert worst_cosine(ours["layers.13.residual"], plain["layers.13.residual"]) < 0.99
+
+
+def test_the_lens_is_the_final_norm_and_head_applied_to_a_hooked_layer(model, oracle):
+    when = Schedule(prompt=slice(-2, None))
+    plan = [furca.Capture(point, Lens(5), when) for point in ("embeddings", "layers.*.residual")]
+    run = model.start(furca.Raw(TEXT), max_tokens=2, temperature=0, capture=plan).run()
+    seen = hooked(oracle, run.prompt_tokens + run.tokens[:-1])
+    rows = np.stack([seen[record.point][record.position] for record in run.captures])
+    assert len(rows) == 3 * (LAYERS + 1)
+    with torch.no_grad():
+        theirs = oracle.lm_head(oracle.model.norm(torch.tensor(rows))).log_softmax(dim=1)
+    ours = np.stack([record.value for record in run.captures])
+    labels = np.stack([record.labels for record in run.captures])
+    np.testing.assert_allclose(ours, theirs.topk(5).values, atol=0.02)
+    np.testing.assert_allclose(ours, np.take_along_axis(theirs.numpy(), labels, 1), atol=0.02)
