@@ -348,6 +348,17 @@ def test_a_bad_plan_is_refused_before_the_run(client, fields, words):
     assert len(client.kept()) == 1
 
 
+def test_a_null_field_of_a_plan_is_one_left_out(client):
+    plain = client.start(capture=[{"point": POINT}])
+    nulls = client.start(
+        capture=[{"point": POINT, "transform": None, "predictions": {"every": None}}],
+        interventions=[PUSH | {"predictions": None}],
+        capture_budget={"total_bytes": None},
+    )
+    assert nulls["capture"] == plain["capture"] != []
+    assert nulls["interventions"][0]["predictions"] == plain["capture"][0]["predictions"]
+
+
 @pytest.mark.full
 def test_a_real_model(smol_135m):
     options = {"max_tokens": 16, "seed": 7, "top_logprobs": 3}

@@ -1,7 +1,8 @@
 """Captures and interventions as JSON, for snapshot files and HTTP.
 
 Each is an object of its fields. Transforms and interventions add a `type`, a schedule may be a
-list of predictions, and a slice is `[start, stop]` or `[start, stop, step]`.
+list of predictions, and a slice is `[start, stop]` or `[start, stop, step]`. A null field is one
+left out.
 """
 
 import dataclasses
@@ -67,6 +68,7 @@ def _built(kind: type[T], fields: dict[str, Any]) -> T:
     described: Any = kind
     known = {field.name: field for field in dataclasses.fields(described)}
     known_names(f"field of {kind.__name__}", fields, known)
+    fields = {name: value for name, value in fields.items() if value is not None}
     for name, field in known.items():
         if name not in fields and field.default is field.default_factory is dataclasses.MISSING:
             raise InvalidInputError(f"{kind.__name__} needs the field {name}.")
