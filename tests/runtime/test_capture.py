@@ -125,6 +125,7 @@ def test_the_lens_is_what_the_model_would_say_if_it_ended_there(tiny_model, tmp_
     [
         (lambda: [Capture("layers.1.resid")], "Did you mean layers.1.residual"),
         (lambda: [Capture("layers.2.residual")], "The last layer's is layers.1.residual"),
+        (lambda: [Capture("layers.-1.residual")], "The last layer's is layers.1.residual"),
         (lambda: [Capture("zzz")], "Choose from embeddings, layers.*.attention.output"),
         (lambda: [Capture("logits", "sumary")], "Did you mean summary"),
         (lambda: [Capture("logits", "lens")], "Lens applies to embeddings"),
@@ -135,6 +136,9 @@ def test_the_lens_is_what_the_model_would_say_if_it_ended_there(tiny_model, tmp_
         (lambda: [Capture("embeddings", features=slice("a"))], "whole number"),
         (lambda: [Capture("embeddings", predictions=-1)], "at least 0"),
         (lambda: [Capture("embeddings", predictions=[])], "must list"),
+        (lambda: [Capture("embeddings", predictions="last")], "not text"),
+        (lambda: [Capture("embeddings", predictions=Schedule(5, only=[1]))], "leave none"),
+        (lambda: [Capture("logits", predictions=Schedule(prompt=slice(300, 310)))], "300 tokens"),
         (lambda: ["logits"], "list of furca.Capture"),
         (lambda: [Capture("logits")] * 1025, "at most 1,024"),
     ],

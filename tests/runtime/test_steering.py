@@ -214,6 +214,7 @@ def test_an_overflowing_edit_fails_only_its_own_generation(model):
         (lambda: Scale("embeddings", float("inf")), "factor"),
         (lambda: Mask("embeddings", VECTOR), "true or false"),
         (lambda: Zero("layer.0.residual"), "Did you mean layers.0.residual"),
+        (lambda: Zero("logits", predictions=Schedule(prompt=slice(300, 310))), "selects none"),
         (lambda: Capture("embeddings"), "must be a list of"),
     ],
 )

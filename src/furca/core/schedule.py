@@ -46,6 +46,8 @@ class Schedule:
         else:
             known_names("choice of prompt positions", [str(self.prompt)], ("all", "last"))
         vars(self).update(plain)
+        if self.only and not any(prediction in self for prediction in self.only):
+            raise InvalidInputError("A schedule's start, stop and step leave none that it lists.")
 
     def __contains__(self, prediction: int) -> bool:
         return (
@@ -69,6 +71,11 @@ When: TypeAlias = Schedule | int | range | slice | Iterable[int]
 def as_schedule(when: When) -> Schedule:
     if isinstance(when, Schedule):
         return when
+    if isinstance(when, str):
+        raise InvalidInputError(
+            "predictions must be a number, a list, a range or a Schedule, not text. For the "
+            'last position of the prompt, use Schedule(only=[0], prompt="last").'
+        )
     if isinstance(when, range | slice):
         return Schedule(when.start or 0, when.stop, 1 if when.step is None else when.step)
     return Schedule(only=tuple(when) if isinstance(when, Iterable) else (when,))

@@ -13,7 +13,7 @@ from furca.core.errors import InvalidInputError, UnsupportedError
 Points: TypeAlias = Mapping[str, Point]
 
 _MOST_IN_A_PLAN = 1024
-_LAYER = re.compile(r"\d+")
+_LAYER = re.compile(r"-?\d+")
 
 
 def find(name: str, points: Points) -> list[Point]:

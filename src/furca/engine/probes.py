@@ -1,11 +1,13 @@
 """The one owner of a sequence's captures and interventions, whatever the backend."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from furca.backends.seam import Backend, Tap
 from furca.core.captures import CaptureBudget
 from furca.core.errors import InvalidInputError
+from furca.core.schedule import When, as_schedule
 from furca.engine.edits import Era, cache_keys, edit_taps
 from furca.engine.recorder import Grant, Recorder, select
 from furca.engine.timeline import Timeline
@@ -56,6 +58,7 @@ def replanned(
     changed = (probes or Probes()).rewound(timeline)
     if capture is not None:
         selections = select(capture, backend.points, backend.vocabulary_size)
+        _check_prompt_slices((each.schedule for each in selections), timeline)
         changed.recorder = Recorder(
             selections, changed.recorder.budget, seen_tokens=changed.recorder.seen_tokens
         )
@@ -65,6 +68,16 @@ def replanned(
         changed.recorder.budget = capture_budget
     if interventions is not None:
         era = Era.checked(timeline.prediction, interventions, backend.points)
+        _check_prompt_slices((each.predictions for each in era.interventions), timeline)
         earlier = tuple(each for each in changed.eras if each.start < era.start)
         changed.eras = (*earlier, era) if earlier or era.edits else ()
     return changed
+
+
+def _check_prompt_slices(schedules: Iterable[When], timeline: Timeline) -> None:
+    for schedule in map(as_schedule, schedules):
+        if timeline.prediction == 0 and 0 in schedule and not timeline.covered_now(schedule):
+            raise InvalidInputError(
+                f"The prompt has {timeline.prompt_tokens:,} tokens, and a schedule's slice selects "
+                "none of them. To leave the prompt out, start the schedule at 1."
+            )
