@@ -192,6 +192,22 @@ def test_a_snapshot_is_saved_opened_and_continued(browser, real, smol_135m, tmp_
         expect(page.locator("#alternatives .choice").nth(7)).to_be_visible()
 
 
+def test_a_reply_that_was_begun_for_the_model_stays_one_turn(browser, real, tmp_path):
+    begun = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": "Once"}]
+    rest = generate(real, messages=begun, continue_last=True, seed=3, max_tokens=3)
+    file = tmp_path / "begun.furca"
+    file.write_bytes(real.http.get(f"/furca/v1/generations/{rest['id']}/file").content)
+    with visit(browser, real) as page:
+        configure(page, max_tokens=1)
+        page.locator("#file").set_input_files(file)
+        settled(page, 1)
+        with page.expect_request("**/generations") as sent:
+            ask(page, "Go on.")
+        settled(page, 2)
+    contents = [each["content"] for each in sent.value.post_data_json["messages"]]
+    assert contents == [QUESTION, "Once" + rest["text"], "Go on."]
+
+
 def test_the_keyboard_alone_is_enough(browser, real):
     def press(*keys):
         for key in keys:

@@ -154,10 +154,13 @@ function conversation(branch) {
     type: "function",
     function: { name: call.name, arguments: call.arguments },
   }));
-  const reply = { role: "assistant", content: branch.text };
-  if (branch.reasoning) reply.reasoning_content = branch.reasoning;
+  const asked = [...branch.remote.messages];
+  const begun = branch.remote.options.continue_last ? asked.pop() : {};
+  const reply = { role: "assistant", content: (begun.content ?? "") + branch.text };
+  const reasoning = (begun.reasoning ?? "") + branch.reasoning;
+  if (reasoning) reply.reasoning_content = reasoning;
   if (calls.length) reply.tool_calls = calls;
-  return [...branch.remote.messages, reply];
+  return [...asked, reply];
 }
 
 // A fork with no limit of its own would keep its source's, so "none" is one past any context.
