@@ -45,9 +45,11 @@ def test_examples_are_earlier_turns_and_settings_reach_the_model(tmp_path):
     assert (request.constraint.value, request.sampling["temperature"]) == (TEAM, 0)
 
 
-def test_a_fault_of_the_driver_fails_only_its_item(tmp_path):
+@pytest.mark.parametrize("nodes", [ECHO, '[nodes.code]\nover = "in/*.txt"\nblock = "code.py"'])
+def test_a_fault_of_the_driver_fails_only_its_item(tmp_path, nodes):
+    (tmp_path / "code.py").write_text('done(infer(read(open_file(input["path"])))["text"])')
     driver = answering(lambda text: KeyError("odd") if text == "beta" else text)
-    _, results = run(write(tmp_path, ECHO), driver)
+    _, results = run(write(tmp_path, nodes), driver)
     assert (results["in/a.txt"], results["in/b.txt"]["code"]) == ("alpha", "model_error")
 
 

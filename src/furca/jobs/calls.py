@@ -4,7 +4,8 @@ import dataclasses
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from furca.core.chat import ChatRequest, ChatResponse, Delta, Sink, Started, Verdict
 from furca.core.errors import EngineError, FurcaError, ProviderError
@@ -28,12 +29,9 @@ class Calls:
         self.check()
         if model is None:
             raise JobError("invalid_command", "The block has no model. Name one in the spec.")
-        try:
+        with self._noticing_errors():
             scoped = dataclasses.replace(request, cache_scope=self._cache_scope)
             return _Counted(self, model, self._drivers[model].prepare(scoped))
-        except FurcaError as error:
-            self._notice(error)
-            raise
 
     def check(self) -> None:
         if self.stopped.is_set():
@@ -61,19 +59,24 @@ class Calls:
             self.check()
             self._running.add(call)
         try:
-            return action()
-        except FurcaError as error:
-            self._notice(error)
-            raise
+            with self._noticing_errors():
+                return action()
         finally:
             with self._lock:
                 self._running.discard(call)
 
-    def _notice(self, error: FurcaError) -> None:
-        refused = isinstance(error, ProviderError) and error.kind in ("authentication", "network")
-        if refused or isinstance(error, EngineError):
-            self.fatal = self.fatal or JobError.of(error)
-            self.stop()
+    @contextmanager
+    def _noticing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FurcaError as error:
+            kind = error.kind if isinstance(error, ProviderError) else None
+            if kind in ("authentication", "network") or isinstance(error, EngineError):
+                self.fatal = self.fatal or JobError.of(error)
+                self.stop()
+            raise
+        except Exception as error:  # Anyone can write a driver, and its fault is one item's.
+            raise JobError("model_error", f"The driver raised {error!r:.200}.") from error
 
 
 class _Counted:

@@ -153,8 +153,6 @@ class Prompter:
             if isinstance(error, ProviderError) and error.kind == "context_overflow":
                 raise _TooLongError(str(error)) from None
             raise JobError.of(error) from None
-        except Exception as error:  # Anyone can write a driver, and its fault is one item's.
-            raise JobError("model_error", f"The driver raised {error!r:.200}.") from error
         finally:
             if timer:
                 timer.cancel()
