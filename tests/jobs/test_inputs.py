@@ -144,3 +144,22 @@ def test_items_are_listed_only_within_the_grants(tmp_path, over, code):
     with pytest.raises(jobs.JobError) as caught:
         jobs.count_items(jobs.load_spec(write(tmp_path, ECHO.replace("in/*.txt", over))))
     assert caught.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "readable"),
+    [("windows-1252", "Ã© café €5", True), ("shift_jis", "表示する", False)],
+)
+def test_a_block_reads_the_specs_encoding_or_says_why_not(tmp_path, encoding, text, readable):
+    (tmp_path / "code.py").write_text(
+        'file = open_file(input["path"])\n'
+        'done("".join([read(file, at, 2) for at in range(0, file["size"], 2)]))'
+    )
+    files = {"old.txt": f"{text}\r\n".encode(encoding), "new.txt": f"{text}\n"}
+    nodes = '[nodes.code]\nover = "in/*.txt"\nblock = "code.py"'
+    _, results = run(write(tmp_path, nodes, files, f'{HEAD}encoding = "{encoding}"\n'))
+    assert results["in/new.txt"] == f"{text}\n"
+    if readable:
+        assert results["in/old.txt"] == f"{text}\n"
+    else:
+        assert "is not UTF-8 text" in results["in/old.txt"]["message"]

@@ -39,6 +39,7 @@ class Attempts:
     node: Node
     calls: Calls
     grants: Grants
+    encoding: str | None
     progress: Callable[[float | None, str], None]
 
     def output(self, values: Mapping[str, Any], seed: int) -> Any:
@@ -84,6 +85,7 @@ class Attempts:
             grants=self.grants,
             prepare=functools.partial(self.calls.prepare, model),
             limits=node.limits,
+            encoding=self.encoding,
             seed=seed,
             cancelled=self.calls.stopped,
             progress=self.progress,

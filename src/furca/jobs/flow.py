@@ -109,7 +109,8 @@ class _Walk:
         progress = functools.partial(self._progress, node)
         try:
             if node.when is None or node.when.holds(values):
-                attempts = Attempts(node, flow.calls, flow.spec.grants, progress)
+                spec = flow.spec
+                attempts = Attempts(node, flow.calls, spec.grants, spec.table.encoding, progress)
                 self._outputs[node.name] = attempts.output(values, seed)
         except NodeError:
             raise

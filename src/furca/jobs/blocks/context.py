@@ -31,6 +31,8 @@ class BlockContext:
     prepare: Callable[[ChatRequest], Call]
     """Like `ChatDriver.prepare`. The caller counts usage here, so failed work is counted too."""
     limits: BlockLimits = BlockLimits()
+    encoding: str | None = None
+    """Of files that are not UTF-8 and have no byte order mark."""
     seed: int = 0
     """Fixes the block's random numbers and the seed of each of its requests."""
     cancelled: threading.Event = field(default_factory=threading.Event)

@@ -5,24 +5,30 @@ through the grants again, and makes sure that it is still the same.
 """
 
 import base64
+import codecs
+import functools
 import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from io import TextIOWrapper
+from typing import BinaryIO, cast
 
+from furca.core.errors import InvalidInputError
 from furca.jobs.blocks.commands import Event, Read, check_answer_size
 from furca.jobs.blocks.context import BlockLimits
 from furca.jobs.errors import JobError
 from furca.jobs.grants import Grants
 from furca.store.atomic import cause_of
-from furca.store.text_files import encoding_of
+from furca.store.text_files import encoding_of, open_text
 
 _MAX_HANDLES = 10_000
 
 
 class Files:
-    def __init__(self, grants: Grants, limits: BlockLimits) -> None:
+    def __init__(self, grants: Grants, limits: BlockLimits, fallback: str | None) -> None:
+        self._fallback = fallback if fallback and _is_single_byte(fallback) else None
+        self._encodings: dict[object, str] = {}
         self._grants = grants
         self._limits = limits
         self._opened: dict[str, tuple[str, tuple[int, ...]]] = {}
@@ -58,8 +64,34 @@ class Files:
             end = size if command.length is None else min(start + command.length, size)
             check_answer_size(end - start, self._limits, f"The slice of {path!r}", "Read less.")
             if command.command == "read":
-                return {"event": "text", "text": _text(file, path, start, end)}
+                text = _text(file, path, self._encoding(file, path), start, end)
+                return {"event": "text", "text": text}
             return {"event": "bytes", "base64": base64.b64encode(_span(file, start, end)).decode()}
+
+    def _encoding(self, file: BinaryIO, path: str) -> str:
+        """The whole file decides, so that all of its slices are read alike."""
+        mark, encoding = encoding_of(_span(file, 0, 4))
+        if mark or not self._fallback:
+            return encoding
+        if (opened := (path, _stamp(file))) not in self._encodings:
+            file.seek(0)
+            try:
+                stream = cast(TextIOWrapper, open_text(file, path, self._fallback))
+            except InvalidInputError as error:
+                raise JobError.of(error) from None
+            self._encodings[opened] = stream.encoding
+            stream.detach()
+        return self._encodings[opened]
+
+
+@functools.cache
+def _is_single_byte(encoding: str) -> bool:
+    """In any other, a slice could start inside a character with no way to tell."""
+    decoder = codecs.getincrementaldecoder(encoding)
+    try:
+        return all(decoder("replace").decode(bytes([byte])) for byte in range(256))
+    except UnicodeError:
+        return False
 
 
 def _stamp(file: BinaryIO) -> tuple[int, ...]:
@@ -72,9 +104,9 @@ def _span(file: BinaryIO, start: int, end: int) -> bytes:
     return file.read(end - start)
 
 
-def _text(file: BinaryIO, path: str, start: int, end: int) -> str:
+def _text(file: BinaryIO, path: str, encoding: str, start: int, end: int) -> str:
     """Both ends move back to a boundary, so slices that meet add up to the whole text."""
-    mark, encoding = encoding_of(_span(file, 0, 4))
+    mark, _ = encoding_of(_span(file, 0, 4))
     start, end = (max(_boundary(file, each, encoding), len(mark)) for each in (start, end))
     data = _span(file, start, end)
     try:

@@ -61,7 +61,7 @@ class _Session:
         self._context = context
         self._watchdog = watchdog
         self._pdf = pdf
-        self._files = Files(context.grants, context.limits)
+        self._files = Files(context.grants, context.limits, context.encoding)
         self._inference = Inference(context, watchdog)
         self._reported_bytes = 0
         self._last_error: JobError | None = None
