@@ -55,6 +55,7 @@ FAULTS = {
     after_sort(inputs="{ sort = { required = ['id'] } }"): "sort has no field id",
     after_sort(inputs="{ sort.properties.team.enum = ['billing'] }"): "can be 'technical'",
     after_sort(inputs="['srot']"): "Did you mean sort?",
+    after_sort(over="'sort'"): "takes files or rows, and sort is a node",
     after_sort(gather="'srot'"): "gathers srot, which is no node",
     after_sort(gather="'sort'", prompt='"{{ sort.team }}"'): "sort is an array",
     after_sort(

@@ -62,6 +62,11 @@ def _check_names(node: Node, nodes: Mapping[str, Node]) -> None:
         raise invalid(f"A template cannot name the node {node.name!r}. Use letters, digits and _.")
     if node.name in (*RESERVED, *LOOP_NAMES):
         raise invalid(f"{node.name} has its own meaning in a template. Rename {node.key}.")
+    if (over := node.table.over) in nodes and over != node.name:
+        raise invalid(
+            f"{node.key}.over takes files or rows, and {over} is a node. "
+            f"A block can loop over its output. For a file, write ./{over}."
+        )
     for name in node.table.gather:
         if name not in nodes:
             raise invalid(f"{node.key} gathers {name}, which is no node. {hint(name, list(nodes))}")
