@@ -6,14 +6,18 @@ import json
 import shutil
 import sqlite3
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+import furca
 from furca import jobs
 from furca.core.errors import EngineError, ProviderError
 from furca.drivers import LocalDriver, ScriptedDriver
+from furca.jobs.hosting import JobHost
 from furca.testing import scripted
+from tests import tiny
 from tests.jobs.support import ECHO, HEAD, answering, finish, prompts, run, write
 
 TEN = {f"{n}.txt": f"text {n}" for n in range(10)}
@@ -174,6 +178,52 @@ def test_results_never_replace_the_rows_that_they_come_from(tmp_path):
     spec = write(tmp_path, ECHO.replace("*.txt", "a.jsonl"), {"a.jsonl": '"one"'})
     with pytest.raises(jobs.JobError, match="The job reads"):
         run(spec, out=tmp_path / "in/a.jsonl")
+
+
+@pytest.mark.parametrize("name", ["in/a.txt", "team.json", "code.py", "job.toml"])
+def test_results_never_replace_an_item_or_a_part_of_the_spec(tmp_path, name):
+    (tmp_path / "code.py").write_text("done(1)")
+    nodes = '[nodes.code]\nover = "in/*.txt"\nblock = "code.py"\naccept.schema = "team.json"'
+    with pytest.raises(jobs.JobError, match="The job reads"):
+        run(write(tmp_path, nodes), out=tmp_path / name)
+
+
+def test_results_replace_earlier_results_beside_the_items(tmp_path):
+    spec = write(tmp_path, ECHO, {"a.txt": "alpha", "out.jsonl": "old"})
+    run(spec, out=tmp_path / "in/out.jsonl")
+    assert json.loads((tmp_path / "in/out.jsonl").read_text())["result"] == "alpha"
+
+
+@pytest.mark.parametrize(
+    ("salt", "quant", "part"), [(1, "q8", "weights"), (0, "q4", "quantisation")]
+)
+def test_resume_refuses_a_changed_model_until_it_is_put_back(tmp_path, salt, quant, part):
+    def loaded(name, salt, quant):
+        return furca.load(tiny.write_model(tmp_path / name, salt=salt), quant=quant, threads=1)
+
+    (tmp_path / "code.py").write_text("done(1)")
+    spec = write(tmp_path, '[nodes.code]\nover = "in/*.txt"\nblock = "code.py"')
+    with loaded("first", 0, "q8") as first, loaded("other", salt, quant) as other:
+        job_id = interrupt(spec, 1, LocalDriver(first))
+        envelope, _ = finish(jobs.Job.resume(job_id), LocalDriver(other))
+    assert (envelope["error"]["code"], envelope["items"]["pending"]) == ("changed", 1)
+    assert f"the {part} of main changed" in envelope["error"]["message"]
+    with loaded("copy", 0, "q8") as copy:
+        assert finish(jobs.Job.resume(job_id), LocalDriver(copy))[0]["status"] == "complete"
+
+
+def test_a_host_that_offers_another_version_leaves_the_job_as_it_was(tmp_path):
+    spec = write(tmp_path, ECHO, {"a.txt": "alpha", "b.txt": ""})
+    with contextlib.closing(JobHost([spec], lambda name: answering())) as host:
+        job_id = host.submit("me", "job")
+        while host.is_running(job_id):
+            time.sleep(0.01)
+    before = jobs.show_job(job_id)
+    newer = JobHost([write(tmp_path, ECHO + "retries = 1", {})], lambda name: answering())
+    write(tmp_path, ECHO, {})
+    with pytest.raises(jobs.JobError, match=r"nodes\.say\.retries changed"):
+        newer.resume("me", job_id, failed=True)
+    assert (before["status"], jobs.show_job(job_id)) == ("complete", before)
 
 
 def test_a_ledger_of_version_1_is_read_and_resumed(tmp_path, own_home):

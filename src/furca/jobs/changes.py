@@ -1,13 +1,16 @@
 """Refuses to resume a job whose finished items would not match the rest."""
 
 import itertools
+from collections.abc import Mapping
 from typing import NoReturn
 
 from furca.core.errors import FurcaError
+from furca.drivers import ChatDriver, LocalDriver
 from furca.jobs.errors import JobError
 from furca.jobs.graph import Stage
 from furca.jobs.items import Item, digest_of_item, list_items
 from furca.jobs.ledger import Ledger
+from furca.jobs.nodes import digest_of
 from furca.jobs.spec import Spec
 
 
@@ -25,6 +28,29 @@ def check_unchanged(spec: Spec, ledger: Ledger) -> None:
             if error.code == "no_items":
                 _refuse(f"the items of {stage.over} are all gone")
             raise
+
+
+def check_models(drivers: Mapping[str, ChatDriver], ledger: Ledger) -> None:
+    """Notes what each local model is. Until an item has succeeded, it may still be replaced."""
+    before = ledger["model_digests"] or {}
+    now: dict[str, str] = {}
+    for name, driver in drivers.items():
+        if isinstance(driver, LocalDriver):
+            now |= {f"the {part} of {name}": digest for part, digest in _parts(driver).items()}
+    changed = [name for name in now if before.get(name, now[name]) != now[name]]
+    if changed and ledger.counts(*ledger["stages"])["succeeded"]:
+        _refuse(f"{changed[0]} changed")
+    ledger.note(model_digests=before | now)
+
+
+def _parts(driver: LocalDriver) -> dict[str, str]:
+    facts = driver._model._host.facts
+    return {
+        "weights": facts.identity.weights,
+        "quantisation": facts.identity.quant,
+        "tokenizer": digest_of(facts.tokenizer_definition),
+        "chat template": digest_of(facts.template),
+    }
 
 
 def _check_items(spec: Spec, stage: Stage, ledger: Ledger) -> None:

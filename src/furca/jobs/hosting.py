@@ -52,15 +52,19 @@ class JobHost:
 
     def resume(self, owner: str, job_id: str, *, failed: bool) -> None:
         offered = self.specs[self.show(owner, job_id)["spec"]]
+        now = offered.digests
 
         def take_up() -> Job:
-            job = Job.resume(job_id, failed=failed)
-            if job.spec.digests != offered.digests:
-                job.close()
+            # Asked first, because taking a job up drops its ending and may reopen its failures.
+            with folders.opened(job_id) as ledger:
+                digests = ledger["digests"]
+            if changed := [n for n in digests | now if digests.get(n) != now.get(n)]:
                 raise JobError(
-                    "changed", f"The job is of another version of {offered.name} than is offered."
+                    "changed",
+                    f"The job is of another version of {offered.name} than is offered: "
+                    f"{changed[0]} changed.",
                 )
-            return job
+            return Job.resume(job_id, failed=failed)
 
         self._start(owner, take_up)
 

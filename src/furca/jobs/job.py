@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -13,8 +13,9 @@ from furca.core.errors import FurcaError
 from furca.drivers import ChatDriver, ModelSpec, open_driver
 from furca.jobs import folders, records
 from furca.jobs.calls import Calls
-from furca.jobs.changes import check_unchanged
+from furca.jobs.changes import check_models, check_unchanged
 from furca.jobs.errors import JobError
+from furca.jobs.globs import matching_files
 from furca.jobs.items import list_items
 from furca.jobs.ledger import Event, Ledger, ledger_errors
 from furca.jobs.runner import Runner
@@ -137,6 +138,7 @@ class Job:
                 drivers[name] = stack.enter_context(open_model(name, **_options(spec, name)))
                 if not drivers[name].local:
                     spec.permit_remote(name)
+            check_models(drivers, ledger)
             batched = not blocks and all(driver.local for driver in drivers.values())
             places = concurrency or spec.table.concurrency or (_BATCHED if batched else _CAUTIOUS)
             calls = Calls(drivers, cache_scope)
@@ -172,8 +174,15 @@ def _checked_out(out: str | os.PathLike[str] | None, spec: Spec) -> str | None:
     if out is None:
         return None
     target = absolute(out)
-    sources = [spec.path, *(spec.path.parent / stage.over for stage in spec.stages if stage.over)]
-    if target in map(absolute, sources):
+    if os.path.exists(target) and target in map(absolute, _sources(spec)):  # noqa: PTH110
         raise JobError("invalid_input", f"The job reads {out}. Write its results somewhere else.")
     check_writable(target)
     return str(target)
+
+
+def _sources(spec: Spec) -> Iterator[Path]:
+    yield spec.path
+    for node in spec.nodes.values():
+        yield from node.files
+    for over in (stage.over for stage in spec.stages if stage.over):
+        yield from (spec.path.parent / name for name in matching_files(over, spec.grants))

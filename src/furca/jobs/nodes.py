@@ -31,6 +31,7 @@ class Node:
         self.key = f"nodes.{name}"
         self.digests: dict[str, str] = {}
         """Of each file that it was made from."""
+        self.files: list[Path] = []
         self._folder = folder
         self._check_keys()
 
@@ -111,6 +112,7 @@ class Node:
 
     def _schema(self, source: Any, key: str) -> Schema | None:
         if isinstance(source, str):
+            self.files.append(self._folder / source)
             definition = read_user_json(self._folder / source)
             self.digests[f"the schema {source}"] = digest_of(definition)
             return Schema(definition, source)
@@ -134,6 +136,7 @@ class Node:
             yield Message("assistant", reply)
 
     def _block(self, name: str) -> Block:
+        self.files.append(self._folder / name)
         block = load_block(self._folder / name)
         self.digests[f"the block {name}"] = block.digest
         return block
