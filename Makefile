@@ -18,7 +18,7 @@ lint: .venv/installed-for-tests
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -q -m "not full"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not full"
 
 test-full: .venv/installed-for-tests
 	.ci/system-packages
@@ -32,6 +32,7 @@ bench: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.schema
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.capture
+	$(BIN)/python -m benchmarks.jobs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

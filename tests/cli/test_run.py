@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,10 @@ def test_an_error_is_a_line_or_two_that_names_the_cause(tiny_folder, arguments, 
 
 def test_endless_input_is_refused(tiny_folder):
     assert_refused(furca("run", "-m", tiny_folder, piped=b"a" * 33_000_000), "32.0 MB")
+
+
+def test_the_version_is_the_package_s():
+    assert furca("--version").stdout == f"furca {version('furca')}\n"
 
 
 def test_help_imports_nothing_heavy():

@@ -16,6 +16,7 @@ from furca.core.chat import (
 from furca.core.messages import Message, Raw, Tool
 from furca.drivers import ChatDriver, Completing, Counting, LocalDriver
 from furca.drivers.local_call import choice_seed
+from tests import tiny
 
 HI = (Message("user", "Hi"),)
 SEEDED = ChatRequest(
@@ -49,6 +50,19 @@ def test_streamed_equals_whole_equals_the_plain_run(tiny_model):
     assert whole.choices[0].text == plain.text
     assert [token.logprob for token in whole.choices[0].logprobs] == plain.logprobs
     assert (whole.cached_tokens, streamed.cached_tokens) == (0, driver.count_tokens(SEEDED) - 1)
+
+
+def test_the_cached_count_includes_what_a_neighbour_read_after_the_start(tiny_model):
+    prompt = tiny.tokens(400)
+    request = CompletionRequest(prompts=(prompt,), max_tokens=1)
+    call = LocalDriver(tiny_model).prepare_completion(request)
+
+    def read_the_rest(delta):
+        if isinstance(delta, Started):
+            assert delta.cached_tokens == 0
+            tiny_model.start(prompt, max_tokens=1).run()
+
+    assert 0 < call.run(read_the_rest).cached_tokens < 400
 
 
 def test_choices_are_forks_with_derived_seeds(tiny_model):

@@ -44,6 +44,23 @@ Threads = Annotated[int | None, typer.Option(help="By default, one for each usab
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"furca {version('furca')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     prompt: Annotated[str | None, typer.Argument(help="Follows any piped text.")] = None,

@@ -68,12 +68,12 @@ Request: TypeAlias = ChatRequest | CompletionRequest
 
 @dataclass(frozen=True)
 class Started:
-    """Sent as soon as the cached count is known, which is after any queueing."""
+    """Sent when the prompt is first read, which is after any queueing."""
 
     input_tokens: int
     """0 if a provider tells only at the end. Then the counts are those of the first `Ending`."""
     cached_tokens: int = 0
-    """The part of `input_tokens` that is reused, not computed."""
+    """The part of `input_tokens` that is reused so far. A neighbour may yet compute more of it."""
 
 
 @dataclass(frozen=True)
@@ -182,8 +182,10 @@ class ChatResponse:
             else:
                 events[delta.choice].append(delta.event)
         ordered = tuple(choices[index] for index in sorted(choices))
-        counts = ordered[0].ending.usage if ordered and not started.input_tokens else started
-        return cls(counts.input_tokens, counts.cached_tokens, ordered)
+        last = ordered[0].ending.usage if ordered else started
+        if started.input_tokens not in (0, last.input_tokens):  # several prompts, or a retry
+            last = started
+        return cls(last.input_tokens, max(last.cached_tokens, started.cached_tokens), ordered)
 
     def deltas(self) -> Iterator[Delta]:
         """Deltas that fold to this response, for a driver that cannot stream."""
