@@ -42,5 +42,6 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-for-tests: $(CORE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	$(BIN)/python -m compileall -q src
 	@touch $@ .venv/installed

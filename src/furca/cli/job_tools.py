@@ -50,7 +50,9 @@ class _Arguments(BaseModel):
 
 class _Waiting(_Arguments):
     # Clients commonly give up on a call after a minute.
-    wait_seconds: float = Field(45, ge=0, le=3600, description="How long to wait for the end.")
+    wait_seconds: float = Field(
+        default=45, ge=0, le=3600, description="How long to wait for the end."
+    )
 
 
 class _Named(_Arguments):
@@ -185,7 +187,7 @@ def _page(job_id: str, offset: int) -> Json:
     lines: list[Json] = []
     characters = 0
     for line in itertools.islice(job_results(job_id), offset, None):
-        shown = {key: line[key] for key in ("item", "node", "result") if key in line}
+        shown: Json = {key: line[key] for key in ("item", "node", "result") if key in line}
         if "error" in line:
             shown["error"] = {"code": line["error"]["code"]}
         characters += len(json.dumps(shown, ensure_ascii=False))

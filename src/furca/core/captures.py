@@ -54,8 +54,8 @@ class Histogram:
     def __post_init__(self) -> None:
         vars(self)["bins"] = whole_number("A histogram's bins", self.bins, 1, 4096)
         if self.range is not None:
-            ends = self.range if isinstance(self.range, list | tuple) else ()
-            ends = tuple(real_number("A histogram's range", end, -1e30, 1e30) for end in ends)
+            given = self.range if isinstance(self.range, list | tuple) else ()
+            ends = tuple(real_number("A histogram's range", end, -1e30, 1e30) for end in given)
             if len(ends) != 2 or ends[0] >= ends[1]:
                 raise InvalidInputError("A histogram's range must be (low, high).")
             object.__setattr__(self, "range", ends)

@@ -1,5 +1,6 @@
 """One interface to any model that can chat, local or hosted."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from furca.core.chat import ChatRequest, ChatResponse, Choice, ChoiceDelta, Ending, Started
@@ -8,7 +9,6 @@ from furca.core.errors import ProviderError
 from furca.core.messages import Image
 from furca.drivers.driver import Call, ChatDriver, Completing, Counting
 from furca.drivers.registry import open_driver
-from furca.drivers.scripted import ScriptedDriver
 from furca.drivers.spec import ModelSpec
 
 __all__ = [
@@ -34,12 +34,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from furca.drivers.local import LocalDriver
+    from furca.drivers.scripted import ScriptedDriver
 else:
+    # These bring in the whole runtime and `wire`, which would slow the start of other programs.
+    _LAZY = {"LocalDriver": "local", "ScriptedDriver": "scripted"}
 
     def __getattr__(name: str) -> object:
-        """The local driver brings in the whole runtime, which a hosted model does not need."""
-        if name != "LocalDriver":
+        if name not in _LAZY:
             raise AttributeError(f"module 'furca.drivers' has no attribute {name!r}")
-        from furca.drivers.local import LocalDriver
-
-        return LocalDriver
+        return getattr(import_module(f"furca.drivers.{_LAZY[name]}"), name)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from furca.backends.seam import Facts
 from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Request, Sink
 from furca.core.checks import whole_number
 from furca.core.errors import InvalidInputError
@@ -18,6 +19,10 @@ class LocalDriver(ChatDriver):
 
     def __init__(self, model: Model) -> None:
         self._model = model
+
+    @property
+    def facts(self) -> Facts:
+        return self._model._host.facts
 
     def complete(self, request: ChatRequest) -> ChatResponse:
         return self.complete_streaming(request, lambda _: None)

@@ -100,7 +100,7 @@ class Branching:
         sequence, state = slot.sequence, slot.state
         records = sequence.probes.recorder.records if sequence.probes else []
         captured = sequence.probes.recorder.held_bytes if sequence.probes else 0
-        items = sum(map(len, (sequence.tokens, sequence.output, sequence.turn, records)))
+        items = len(sequence.tokens) + len(sequence.output) + len(sequence.turn) + len(records)
         lists = _POINTER_BYTES * items
         held = 0 if state is None else self._backend.held_bytes(state)
         copied = 0 if state is None else self._backend.fork_bytes(state)

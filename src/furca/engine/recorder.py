@@ -146,7 +146,7 @@ class Recorder:
             if position in share.positions
             for point in share.selection.points
         ]
-        lensed = reader.through_lens([row(*place) for share, *place in due if _lenses(share)])
+        lensed = reader.through_lens([row(name, at) for share, name, at in due if _lenses(share)])
         with np.errstate(all="ignore"):  # A strong intervention can make values infinite.
             for share, point, position in due:
                 selection, value, labels = share.selection, None, None

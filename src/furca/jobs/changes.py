@@ -44,7 +44,7 @@ def check_models(drivers: Mapping[str, ChatDriver], ledger: Ledger) -> None:
 
 
 def _parts(driver: LocalDriver) -> dict[str, str]:
-    facts = driver._model._host.facts
+    facts = driver.facts
     return {
         "weights": facts.identity.weights,
         "quantisation": facts.identity.quant,

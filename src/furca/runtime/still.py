@@ -39,10 +39,10 @@ class Still:
     error: Exception | None
 
     @classmethod
-    def of(cls, branch: Branch, *, drop_events: bool = False) -> Self:
+    def of(cls, branch: Branch, *, drop_events: bool = False) -> "Still":
         """A copy, made between two steps. It already shows what waiting events would tell."""
 
-        def take() -> Self:
+        def take() -> Still:
             if drop_events:
                 branch._slot.events.clear()
             return dataclasses.replace(cls.glance(branch), sequence=branch._slot.sequence.copy())

@@ -1,7 +1,7 @@
 """Runs a program over paged attention state."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from furca.backends.native.program import Program
 from furca.backends.native.taps import Sites, TapTable
 from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, pages_for
 from furca.backends.seam import Abilities, Cue, Logits, Tap, Work
+from furca.core.captures import Point
 
 
 class NativeBackend(PagedBackend):
@@ -33,7 +34,7 @@ class NativeBackend(PagedBackend):
     ) -> None:
         super().__init__(program.page_bytes, page_count)
         self.vocabulary_size = int(program.widths[0])
-        self.points = {point.name: point for point in program.points}
+        self.points: Mapping[str, Point] = {point.name: point for point in program.points}
         self._sites = Sites(program)
         self._head_size = head_size
         with memory_errors(threads):
