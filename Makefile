@@ -33,6 +33,7 @@ bench: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.capture
 	$(BIN)/python -m benchmarks.jobs
+	$(BIN)/python -m benchmarks.embeddings
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,7 @@ enum {
 
 typedef struct {
     size_t row, rows, position;
+    size_t keys; /* how many its last row sees */
     const int32_t *pages;
 } task;
 
@@ -29,6 +30,7 @@ typedef struct {
     struct attention_scratch *scratch;
     size_t task_count, key_heads, group, size;
     size_t most_segments, most_queries;
+    bool mutual;
 } attention_job;
 
 /* A task's queries on one key head, in position order. */
@@ -52,7 +54,7 @@ static key_head head_of(const attention_job *job, const task *t, size_t index) {
         .in_first_page = layer + index * head_halves(job->size),
         .page_halves = plan->page_bytes / sizeof(uint16_t),
         .pages = t->pages,
-        .page_count = divide_up(t->position + t->rows, PAGE_TOKENS),
+        .page_count = divide_up(t->keys, PAGE_TOKENS),
         .size = job->size,
         .scale = (float)job->call->op->scalar,
     };
@@ -63,11 +65,11 @@ static void view_item(const attention_job *job, size_t item, item_view *view) {
     size_t head = item / job->task_count;
     view->head = head_of(job, t, head);
     view->count = t->rows * job->group;
-    view->segments = segments_of(t->position + t->rows);
+    view->segments = segments_of(t->keys);
     for (size_t i = 0; i < view->count; i++) {
         size_t token = i / job->group, offset = (head * job->group + i % job->group) * job->size;
-        view->queries[i] =
-            (query){input_row(job->call, 0, t->row + token) + offset, t->position + token + 1};
+        size_t keys = job->mutual ? t->keys : t->position + token + 1;
+        view->queries[i] = (query){input_row(job->call, 0, t->row + token) + offset, keys};
         view->outputs[i] = output_row(job->call, t->row + token) + offset;
     }
 }
@@ -146,10 +148,11 @@ static void list_tasks(attention_job *job) {
     size_t row = 0, most_rows = MAX(TASK_QUERIES / job->group, 1);
     for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
         for (size_t done = 0; done < (size_t)part->rows; done += most_rows) {
-            task t = {row, MIN((size_t)part->rows - done, most_rows), (size_t)part->position + done,
-                      pages};
+            size_t left = (size_t)part->rows - done, rows = MIN(left, most_rows);
+            size_t position = (size_t)part->position + done;
+            task t = {row, rows, position, position + (job->mutual ? left : rows), pages};
             job->scratch->tasks[job->task_count++] = t;
-            job->most_segments = MAX(job->most_segments, segments_of(t.position + t.rows));
+            job->most_segments = MAX(job->most_segments, segments_of(t.keys));
             job->most_queries = MAX(job->most_queries, t.rows * job->group);
             row += t.rows;
         }
@@ -166,6 +169,7 @@ void run_attention(const op_call *call) {
         .key_heads = input_width(call, 1) / size,
         .group = input_width(call, 0) / input_width(call, 1),
         .size = size,
+        .mutual = call->op->code == OP_MUTUAL_ATTENTION,
     };
     list_tasks(&job);
     pool_run(threads, remember_head, &job, job.key_heads);

@@ -6,6 +6,8 @@ enum { MAX_WIDTH = 1 << 24, MAX_ROWS = 1 << 16 };
 static const int input_counts[OP_COUNT] = {
     [OP_RMS_NORM] = 1, [OP_LINEAR] = 1,        [OP_SELECT] = 1,    [OP_ROTATE] = 2,
     [OP_ADD] = 2,      [OP_SILU_MULTIPLY] = 2, [OP_ATTENTION] = 3,
+    [OP_PLACE] = 1,    [OP_LAYER_NORM] = 1,    [OP_GELU] = 1,      [OP_MUTUAL_ATTENTION] = 3,
+    [OP_POOL] = 1,     [OP_UNIT_LENGTH] = 1,
 };
 
 static bool within(int64_t offset, size_t bytes, size_t available) {
@@ -39,12 +41,21 @@ static bool shapes_agree(const program_plan *plan, const op *o) {
         return has_matrix(plan, o, out, in[0]) && (o->bias < 0 || has_floats(plan, o->bias, out));
     case OP_ROTATE: return in[0] == out && divides(in[1], out);
     case OP_ATTENTION:
+    case OP_MUTUAL_ATTENTION:
         return !o->wanted_rows_only && in[0] == out && in[1] == in[2] && divides(size, in[1]) &&
                size <= MAX_HEAD_SIZE && out % in[1] == 0 && out / in[1] <= MAX_GROUP &&
                within(o->page_offset, head_halves(in[1]) * sizeof(uint16_t), plan->page_bytes);
     case OP_SILU_MULTIPLY:
     case OP_ADD: return in[0] == out && in[1] == out;
     case OP_SELECT: return o->wanted_rows_only && in[0] == out;
+    case OP_PLACE:
+        return !o->wanted_rows_only && in[0] == out && has_floats(plan, o->weight, size * out) &&
+               has_floats(plan, o->bias, out);
+    case OP_LAYER_NORM:
+        return in[0] == out && has_floats(plan, o->weight, out) && has_floats(plan, o->bias, out);
+    case OP_GELU:
+    case OP_UNIT_LENGTH: return in[0] == out;
+    case OP_POOL: return o->wanted_rows_only && in[0] == out && size < POOL_COUNT;
     default: return false;
     }
 }
@@ -54,8 +65,9 @@ static const char *op_check(const program_plan *plan, const op *o) {
     if (o->code < 0 || o->code >= OP_COUNT) return "unknown operation";
     if (o->size < 0 || o->size > MAX_WIDTH) return "size out of range";
     if (o->output < 0 || o->output >= buffers) return "output buffer out of range";
-    if (o->output == 0 && !(o->wanted_rows_only && o->code == OP_LINEAR))
-        return "only a linear operation on the wanted rows can write the output";
+    bool ends = o->code == OP_LINEAR || o->code == OP_POOL || o->code == OP_UNIT_LENGTH;
+    if (o->output == 0 && !(o->wanted_rows_only && ends))
+        return "only a linear, pooling or unit-length operation on the wanted rows can end";
     for (int i = 0; i < input_counts[o->code]; i++)
         if (o->input[i] < 1 || o->input[i] >= buffers || o->input[i] == o->output)
             return "input buffer out of range";
@@ -96,6 +108,7 @@ static const char *taps_check(const program_plan *plan, const step *s, size_t wa
 
 const char *step_check(const program_plan *plan, const step *s) {
     size_t rows = 0, wanted_rows = 0, pages = 0;
+    int32_t longest = 0;
     for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
         if (part->rows < 1 || part->position < 0 || part->position > INT32_MAX - part->rows ||
             part->wanted_rows < 0 || part->wanted_rows > part->rows)
@@ -103,14 +116,17 @@ const char *step_check(const program_plan *plan, const step *s) {
         rows += (size_t)part->rows;
         wanted_rows += (size_t)part->wanted_rows;
         pages += span_pages(part);
+        longest = MAX(longest, part->position + part->rows);
     }
     if (rows != s->rows || rows > plan->max_rows) return "wrong number of tokens";
     if (pages != s->page_count) return "wrong number of pages";
     if (wanted_rows * buffer_width(plan, 0) != s->output_floats) return "wrong size of output";
     for (size_t i = 0; i < pages; i++)
         if (s->pages[i] < 0 || (size_t)s->pages[i] >= plan->page_count) return "page out of range";
-    for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++)
+    for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++) {
+        if (o->code == OP_PLACE && longest > o->size) return "position out of range";
         for (size_t row = 0; o->code == OP_EMBED && row < rows; row++)
             if (s->tokens[row] < 0 || s->tokens[row] >= o->size) return "token out of range";
+    }
     return taps_check(plan, s, wanted_rows);
 }

@@ -36,6 +36,9 @@ typedef struct {
     float largest_score, weight;
 } softmax_total;
 
+/* How rows become one. POOL_ROOT_MEAN divides their sum by the square root of their number. */
+typedef enum { POOL_MEAN, POOL_ROOT_MEAN, POOL_MAX, POOL_FIRST, POOL_LAST, POOL_COUNT } pooling;
+
 typedef struct {
     const char *name;
     size_t quantized_block_bytes;
@@ -50,6 +53,12 @@ typedef struct {
     void (*rotate)(const float *input, const float *cos_sin, size_t size, float *out);
     void (*silu_multiply)(const float *gate, const float *up, size_t size, float *out);
     void (*add)(const float *left, const float *right, size_t size, float *out);
+
+    void (*layer_norm)(const float *input, const float *gain, const float *bias, size_t size,
+                       float epsilon, float *out);
+    void (*gelu)(const float *input, size_t size, float *out);
+    void (*pool_rows)(pooling, const float *input, size_t rows, size_t size, float *out);
+    void (*unit_length)(const float *input, size_t size, float shortest, float *out);
 
     void (*remember)(const key_head *, size_t position, const float *key, const float *value);
     /* Attends to one segment. If query i sees it, its results go to totals[i] and

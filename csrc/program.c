@@ -24,7 +24,9 @@ static bool allocate_buffers(program *self) {
     self->attention = attention_scratch_create(plan->max_rows);
     self->positions = calloc(plan->max_rows, sizeof(int32_t));
     self->wanted = calloc(plan->max_rows, sizeof(int32_t));
-    return self->quantized && self->attention && self->positions && self->wanted;
+    self->span_starts = calloc(plan->max_rows, sizeof(int32_t));
+    return self->quantized && self->attention && self->positions && self->wanted &&
+           self->span_starts;
 }
 
 program *program_create(const program_plan *plan, const kernels *set, int threads) {
@@ -46,6 +48,7 @@ void program_destroy(program *self) {
     free(self->attention);
     free(self->positions);
     free(self->wanted);
+    free(self->span_starts);
     free(self);
 }
 
@@ -56,7 +59,9 @@ static size_t index_rows(program *self, const step *s) {
     for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
         for (int32_t i = 0; i < part->rows; i++, row++) {
             self->positions[row] = part->position + i;
-            if (i >= part->rows - part->wanted_rows) self->wanted[wanted_rows++] = row;
+            if (i < part->rows - part->wanted_rows) continue;
+            self->span_starts[wanted_rows] = row - i;
+            self->wanted[wanted_rows++] = row;
         }
     }
     return wanted_rows;
@@ -72,7 +77,7 @@ void program_run(program *self, const step *s) {
         op_call call = {self, s, o, o->wanted_rows_only ? wanted_rows : s->rows};
         if (call.rows == 0) continue;
         if (o->code == OP_LINEAR) o += run_linear(&call) - 1;
-        else if (o->code == OP_ATTENTION) run_attention(&call);
+        else if (o->code == OP_ATTENTION || o->code == OP_MUTUAL_ATTENTION) run_attention(&call);
         else run_rowwise(&call);
         taps_done = run_taps(self, s, taps_done, (size_t)(o - ops) + 1);
     }

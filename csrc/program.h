@@ -17,6 +17,12 @@ typedef enum {
     OP_SILU_MULTIPLY, /* silu(input 0) * input 1 */
     OP_ADD,
     OP_SELECT,        /* the wanted rows of the input */
+    OP_PLACE,         /* input, plus `bias`, plus the position's row of `size` float rows `weight` */
+    OP_LAYER_NORM,    /* with gain `weight`, `bias` and epsilon `scalar` */
+    OP_GELU,
+    OP_MUTUAL_ATTENTION, /* like OP_ATTENTION, but a row also sees the later rows of its span */
+    OP_POOL,          /* each wanted row with those before it in its span, by the pooling `size` */
+    OP_UNIT_LENGTH,   /* the input over its length, or over `scalar` if that is more */
     OP_COUNT
 } op_code;
 
@@ -80,6 +86,7 @@ typedef struct {
     void *quantized;
     struct attention_scratch *attention;
     int32_t *positions, *wanted; /* for each row of the step, and for each wanted row */
+    int32_t *span_starts;        /* for each wanted row, the first row of its span */
 } program;
 
 /* Each returns what is wrong, or NULL. */

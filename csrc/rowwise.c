@@ -1,4 +1,4 @@
-/* The operations that treat each row alone. */
+/* The operations that make each row of their output alone. */
 #include "ops.h"
 #include "scalar.h"
 
@@ -44,6 +44,23 @@ static void run_row(const op_call *call, size_t row) {
         break;
     case OP_SELECT:
         memcpy(out, input_row(call, 0, (size_t)p->wanted[row]), width * sizeof *out);
+        break;
+    case OP_PLACE:
+        p->kernels->add(input_row(call, 0, row), weights_at(call, o->bias), width, out);
+        p->kernels->add(out, (const float *)weights_at(call, o->weight) + p->positions[row] * width,
+                        width, out);
+        break;
+    case OP_LAYER_NORM:
+        p->kernels->layer_norm(input_row(call, 0, row), weights_at(call, o->weight),
+                               weights_at(call, o->bias), width, scalar, out);
+        break;
+    case OP_GELU: p->kernels->gelu(input_row(call, 0, row), width, out); break;
+    case OP_POOL:
+        p->kernels->pool_rows((pooling)size, input_row(call, 0, (size_t)p->span_starts[row]),
+                              (size_t)(p->wanted[row] - p->span_starts[row]) + 1, width, out);
+        break;
+    case OP_UNIT_LENGTH:
+        p->kernels->unit_length(input_row(call, 0, row), width, scalar, out);
         break;
     default: break;
     }

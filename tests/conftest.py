@@ -21,10 +21,14 @@ def _scratch_home(tmp_path_factory):
     os.environ["FURCA_HOME"] = str(tmp_path_factory.mktemp("home"))
 
 
-def real_model(size) -> Path:
+def hub_model(name) -> Path:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FURCA_HOME", str(_REAL_HOME))
-        return find_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct").folder
+        return find_model(name).folder
+
+
+def real_model(size) -> Path:
+    return hub_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
 
 
 @pytest.fixture(scope="session")

@@ -25,6 +25,7 @@
 
 #include "attention.h"
 #include "elementwise.h"
+#include "encoder.h"
 #include "pack.h"
 #include "product.h"
 
@@ -44,6 +45,10 @@ const kernels TABLE(ISA) = {
     .rotate = rotate,
     .silu_multiply = silu_multiply,
     .add = add,
+    .layer_norm = layer_norm,
+    .gelu = gelu,
+    .pool_rows = pool_rows,
+    .unit_length = unit_length,
     .remember = remember,
     .attend = attend,
     .merge = merge,

@@ -3,11 +3,12 @@
 A case takes an instruction set and returns its result, the true result, and the error allowed.
 """
 
+import math
 from functools import partial
 
 import numpy as np
 
-from furca.backends.native.graph import Code, Format
+from furca.backends.native.graph import Code, Format, Pooling
 from tests.kernels.programs import Sketch, as_bf16
 
 ROUNDING = 2.0**-24
@@ -128,6 +129,67 @@ def attention(isa, size, group, key_heads, chunks, loudness=1):
     return sketch.run(isa, chunks), true, 2e-5 * loudness
 
 
+def placing(isa):
+    x, table, bias = _noise(12, 9, 64), _noise(13, 5, 64), _noise(14, 2, 64)
+    sketch = Sketch()
+    details = {"weight": sketch.tensor(table), "bias": sketch.tensor(bias), "size": 5}
+    sketch.show(sketch.op(Code.PLACE, 64, sketch.table(x), **details))
+    true = x.astype(float) + bias[0] + table[[0, 1, 2, 0, 0, 1, 2, 3, 4]]
+    return sketch.run_texts(isa, [3, 1, 5]), true, 16 * ROUNDING
+
+
+def layer_norm(isa):
+    """Also of a constant row, and of one whose mean dwarfs its spread."""
+    x = _noise(15, 6, 96) * 2.0 ** np.array([[-40], [-10], [0], [40], [0], [0]])
+    x[-2], x[-1] = 3, as_bf16(x[-1] + 100)
+    gain, bias, sketch = _noise(16, 96), _noise(17, 96), Sketch()
+    details = {"weight": sketch.tensor(gain), "bias": sketch.tensor(bias), "scalar": 1e-12}
+    sketch.show(sketch.op(Code.LAYER_NORM, 96, sketch.table(x), **details))
+    true = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-12) * gain + bias
+    return sketch.run(isa, [6]), true, 2e-5
+
+
+def gelu(isa):
+    x = as_bf16([*np.linspace(-12, 12, 634), -1e30, 1e30, -20, 20, 0, 1e-39]).reshape(10, 64)
+    sketch = Sketch()
+    sketch.show(sketch.op(Code.GELU, 64, sketch.table(x)))
+    true = x * np.vectorize(math.erfc)(x.astype(float) / -math.sqrt(2)) / 2
+    allowed = 3e-7 * np.minimum(np.abs(x), 6) + 1e-40
+    return sketch.run(isa, [10]), true, allowed
+
+
+def mutual_attention(isa, size, heads, lengths):
+    q, k, v = (_noise(seed, sum(lengths), heads * size) for seed in (18, 19, 20))
+    sketch = Sketch()
+    tables = [sketch.table(rows) for rows in (q, k, v)]
+    sketch.show(sketch.op(Code.MUTUAL_ATTENTION, heads * size, *tables, size=size, scalar=0.25))
+    k, v = (x.astype(np.float16) for x in (k, v))
+    q, k, v = (x.astype(float).reshape(-1, heads, size).transpose(1, 0, 2) for x in (q, k, v))
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    weights = np.exp(q @ k.transpose(0, 2, 1) * 0.25) * (owners[:, None] == owners)
+    true = (weights / weights.sum(2, keepdims=True) @ v).transpose(1, 0, 2)
+    return sketch.run_texts(isa, lengths), true.reshape(len(owners), -1), 2e-5
+
+
+def pooling(isa, mode, unit):
+    lengths, x = [1, 40, 2, 7, 3], _noise(21, 53, 96)
+    x[-3:] = 0
+    sketch = Sketch()
+    pooled = sketch.op(Code.POOL, 96, sketch.table(x), size=mode)
+    fold = {
+        Pooling.MEAN: lambda rows: rows.mean(0),
+        Pooling.ROOT_MEAN: lambda rows: rows.sum(0) / len(rows) ** 0.5,
+        Pooling.MAX: lambda rows: rows.max(0),
+        Pooling.FIRST: lambda rows: rows[0],
+        Pooling.LAST: lambda rows: rows[-1],
+    }[mode]
+    true = np.array([fold(rows) for rows in np.split(x.astype(float), np.cumsum(lengths)[:-1])])
+    if unit:
+        sketch.op(Code.UNIT_LENGTH, 96, pooled, scalar=1e-12)
+        true /= np.maximum(np.linalg.norm(true, axis=1, keepdims=True), 1e-12)
+    return sketch.run_texts(isa, lengths, wanted=1), true, 1e-6
+
+
 CASES = {
     **{f"packing {f.name}": partial(packing, matrix_format=f) for f in Format},
     **{f"fullest sums {f.name}": partial(fullest_sums, matrix_format=f) for f in Format},
@@ -139,6 +201,19 @@ CASES = {
     **{f"norm of {size}": partial(rms_norm, size=size) for size in (32, 96, 192)},
     **{f"rotation at {start}": partial(rotation, position=start) for start in (0, 9000, 1 << 20)},
     "gated sum": gated_sum,
+    "placing": placing,
+    "layer norm": layer_norm,
+    "gelu": gelu,
+    **{f"pooling {mode.name}": partial(pooling, mode=mode, unit=False) for mode in Pooling},
+    "unit length": partial(pooling, mode=Pooling.MEAN, unit=True),
+    **{
+        f"mutual attention {name}": partial(mutual_attention, size=size, heads=heads, lengths=rows)
+        for name, size, heads, rows in [
+            ("in every tile", 64, 2, [*range(1, 10), 32, 33, 49]),
+            ("split by segment", 32, 1, [257, 3]),
+            ("in two segments", 32, 3, [2, 290]),
+        ]
+    },
     **{
         f"attention {name}": partial(attention, size=size, group=group, key_heads=heads, **more)
         for name, size, group, heads, more in [

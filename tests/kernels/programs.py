@@ -43,7 +43,7 @@ class Sketch:
         return self.op(Code.LINEAR, len(matrix), x, weight=weight, bias=bias)
 
     def show(self, value):
-        """Only a product can be the output, and this one changes nothing."""
+        """Few operations can be the output. A product can, and this one changes nothing."""
         self.linear(value, np.eye(value.width), Format.BF16)
 
     def arguments(self, isa, threads, page_count):
@@ -53,7 +53,7 @@ class Sketch:
         for tensor, offset in program.offsets.items():
             array, place = self._arrays[tensor], weights[offset : offset + tensor.packed_bytes]
             if tensor.format is None:
-                place[: array.nbytes] = array.view(np.uint8)
+                place[: array.nbytes] = array.ravel().view(np.uint8)
             else:
                 _core.pack(isa, threads, tensor.format, array, 0, place, *array.shape)
         page_bytes = program.page_bytes or 64
@@ -67,6 +67,16 @@ class Sketch:
             "page_bytes": page_bytes,
             "max_rows": MAX_ROWS,
         }
+
+    def run_texts(self, isa, lengths, *, wanted=None):
+        """One step of whole sequences, whose tokens count up from 0 across all of them."""
+        pages = np.arange(sum(map(pages_for, lengths)), dtype=np.int32)[::-1].copy()
+        arguments = self.arguments(isa, 2, len(pages)) | {"max_rows": sum(lengths)}
+        spans = np.array([(rows, 0, wanted or rows) for rows in lengths], np.int32)
+        output = np.zeros((spans[:, 2].sum(), arguments["widths"][0]), np.float32)
+        tokens = np.arange(sum(lengths), dtype=np.int32)
+        _core.run(_core.create_program(*arguments.values()), tokens, spans, pages, output)
+        return output
 
     def run(self, isa, chunks, *, threads=2, position=0):
         """One sequence of tokens 0, 1, 2..., in steps of the given sizes."""

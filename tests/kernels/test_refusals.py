@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from furca import _core
-from furca.backends.native.graph import Code, Format
+from furca.backends.native.graph import Code, Format, Pooling
 from tests.kernels.programs import MAX_ROWS, Sketch
 
 BEST = _core.instruction_sets()[0]
@@ -22,6 +22,11 @@ def every_operation(isa=BEST):
     q = s.op(Code.ROTATE, 64, q, angles)
     mixed = s.op(Code.ATTENTION, 64, q, k, k, size=32, scalar=0.1)
     x = s.op(Code.ADD, 64, x, s.op(Code.SILU_MULTIPLY, 64, mixed, q))
+    x = s.op(Code.PLACE, 64, x, weight=s.tensor(noise((70, 64))), bias=s.tensor(noise(64)), size=70)
+    x = s.op(Code.LAYER_NORM, 64, x, weight=s.tensor(noise(64)), bias=s.tensor(noise(64)), scalar=1)
+    mixed = s.op(Code.MUTUAL_ATTENTION, 64, s.op(Code.GELU, 64, x), k, k, size=32, scalar=0.1)
+    pooled = s.op(Code.UNIT_LENGTH, 64, s.op(Code.POOL, 64, mixed), scalar=1e-12)
+    x = s.op(Code.ADD, 64, x, pooled)
     s.linear(x, noise((40, 64)), Format.Q8, bias=noise(40))
     return s.arguments(isa, 2, page_count=3)
 
@@ -65,6 +70,17 @@ def test_the_sample_program_uses_every_operation_and_runs():
         (Code.ATTENTION, "page_offset", 64),
         (Code.ATTENTION, "wanted_rows_only", 1),
         (Code.SELECT, "wanted_rows_only", 0),
+        (Code.PLACE, "size", 1 << 20),
+        (Code.PLACE, "bias", -1),
+        (Code.PLACE, "wanted_rows_only", 1),
+        (Code.LAYER_NORM, "weight", 1 << 30),
+        (Code.LAYER_NORM, "bias", -1),
+        (Code.GELU, "output", 0),
+        (Code.MUTUAL_ATTENTION, "page_offset", 1 << 20),
+        (Code.MUTUAL_ATTENTION, "wanted_rows_only", 1),
+        (Code.POOL, "size", len(Pooling)),
+        (Code.POOL, "wanted_rows_only", 0),
+        (Code.UNIT_LENGTH, "output", 0),
     ],
 )
 def test_a_malformed_operation_is_refused(code, field, value):
@@ -173,6 +189,13 @@ def test_any_tap_is_refused_or_stays_in_its_memory():
     assert 100 < ran < 400
 
 
+def test_a_position_past_its_table_is_refused():
+    program = create(every_operation())
+    run(program, (1,), ((1, 69, 1),), (0, 1, 2), 40)
+    with pytest.raises(ValueError, match="position"):
+        run(program, (1,), ((1, 70, 1),), (0, 1, 2), 40)
+
+
 def test_an_empty_step_does_nothing_and_only_a_program_runs():
     run(create(every_operation()), (), (), (), 0)
     with pytest.raises(ValueError, match="not a program"):
@@ -183,7 +206,19 @@ def test_an_empty_step_does_nothing_and_only_a_program_runs():
 def test_random_changes_to_a_program_are_refused_or_harmless(isa):
     """An accepted one reads other bytes as its weights, NaN and infinity among them."""
     random, sound = np.random.default_rng(1), every_operation(isa)
-    values = [*range(-1, 10), 32, 40, 64, 96, 128, 4096, 1 << 24, 1 << 40, -(2**63), 2**63 - 1]
+    values = [
+        *range(-1, len(Code) + 1),
+        32,
+        40,
+        64,
+        96,
+        128,
+        4096,
+        1 << 24,
+        1 << 40,
+        -(2**63),
+        2**63 - 1,
+    ]
     outcomes = []
     for _ in range(1500):
         ops, widths = sound["ops"].copy(), sound["widths"].copy()

@@ -7,7 +7,7 @@ from furca.core.chat import ChatRequest, ChatResponse, Choice, ChoiceDelta, Endi
 from furca.core.constraints import Constraint, ToolChoice
 from furca.core.errors import ProviderError
 from furca.core.messages import Image
-from furca.drivers.driver import Call, ChatDriver, Completing, Counting
+from furca.drivers.driver import Call, ChatDriver, Completing, Counting, Embedding
 from furca.drivers.registry import open_driver
 from furca.drivers.spec import ModelSpec
 
@@ -21,6 +21,7 @@ __all__ = [
     "Completing",
     "Constraint",
     "Counting",
+    "Embedding",
     "Ending",
     "Image",
     "LocalDriver",

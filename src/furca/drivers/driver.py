@@ -1,10 +1,14 @@
 """`ChatDriver`, and the abilities that only some drivers have."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol, Self, runtime_checkable
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
 from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Delta, Sink, Stop, Verdict
 from furca.drivers.spec import LOCAL
+
+if TYPE_CHECKING:
+    from furca.core.embedding import Embedded, EmbedRequest
 
 
 class Call(Protocol):
@@ -65,6 +69,12 @@ class Counting(Protocol):
 class Completing(Protocol):
     def prepare_completion(self, request: CompletionRequest) -> Call:
         """Like `ChatDriver.prepare`, for text that is continued with no template."""
+
+
+@runtime_checkable
+class Embedding(Protocol):
+    def embed(self, request: "EmbedRequest", check: Callable[[], object]) -> "Embedded":
+        """`check` is called between pieces of the work, and stops it by raising."""
 
 
 class _Unchecked:

@@ -1,7 +1,8 @@
 """The driver of a model that is loaded in this process."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from furca.backends.seam import Facts
 from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Request, Sink
@@ -10,6 +11,9 @@ from furca.core.errors import InvalidInputError
 from furca.drivers.driver import Call, ChatDriver
 from furca.drivers.local_call import LocalCall
 from furca.runtime.model import Model
+
+if TYPE_CHECKING:
+    from furca.core.embedding import Embedded, EmbedRequest
 
 
 class LocalDriver(ChatDriver):
@@ -22,7 +26,7 @@ class LocalDriver(ChatDriver):
 
     @property
     def facts(self) -> Facts:
-        return self._model._host.facts
+        return self._model._facts
 
     def complete(self, request: ChatRequest) -> ChatResponse:
         return self.complete_streaming(request, lambda _: None)
@@ -45,6 +49,9 @@ class LocalDriver(ChatDriver):
             options["max_tokens"] = None  # It is opened to be checked and counted, and never runs.
         opened = [self._model.start(prompt, **options) for prompt in request.prompts]
         return LocalCall(self._model, request, opened)
+
+    def embed(self, request: "EmbedRequest", check: Callable[[], object]) -> "Embedded":
+        return self._model._embed(request, check)
 
     def count_tokens(self, request: ChatRequest) -> int:
         return self._model.count_tokens(request.messages, **_chat_options(request))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from furca.core.chat import ChatRequest, ChatResponse, Sink
 from furca.core.errors import InvalidInputError, UnsupportedError
-from furca.drivers.driver import Call, ChatDriver, Completing, Counting
+from furca.drivers.driver import Call, ChatDriver, Completing, Counting, Embedding
 from furca.drivers.spec import LOCAL, ModelSpec
 
 if TYPE_CHECKING:
@@ -88,6 +88,8 @@ class _Borrowed(ChatDriver):
             self.count_tokens = driver.count_tokens
         if isinstance(driver, Completing):
             self.prepare_completion = driver.prepare_completion
+        if isinstance(driver, Embedding):
+            self.embed = driver.embed
 
     @property
     def local(self) -> bool:

@@ -84,6 +84,7 @@ class Attempts:
             input=given | ({"feedback": values["feedback"]} if values["feedback"] else {}),
             grants=self.grants,
             prepare=functools.partial(self.calls.prepare, model),
+            embed=functools.partial(self.calls.embed, model),
             limits=node.limits,
             encoding=self.encoding,
             seed=seed,

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from furca.core.chat import ChatRequest, ChatResponse, Delta, Sink, Started, Verdict
+from furca.core.embedding import Embedded, EmbedRequest
 from furca.core.errors import EngineError, FurcaError, ProviderError
 from furca.core.events import Reasoning, Text
-from furca.drivers import Call, ChatDriver
+from furca.drivers import Call, ChatDriver, Embedding
 from furca.jobs.errors import JobError
 
 
@@ -26,12 +27,26 @@ class Calls:
         self._usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def prepare(self, model: str | None, request: ChatRequest) -> Call:
-        self.check()
-        if model is None:
-            raise JobError("invalid_command", "The block has no model. Name one in the spec.")
+        model = self._named(model)
         with self._noticing_errors():
             scoped = dataclasses.replace(request, cache_scope=self._cache_scope)
             return _Counted(self, model, self._drivers[model].prepare(scoped))
+
+    def embed(
+        self, model: str | None, request: EmbedRequest, check: Callable[[], object]
+    ) -> Embedded:
+        model = self._named(model)
+        if not isinstance(driver := self._drivers[model], Embedding):
+            raise JobError("unsupported", f"{model} cannot embed. Name a local embedding model.")
+        started, tokens = time.monotonic(), 0
+        try:
+            with self._noticing_errors():
+                result = driver.embed(request, check)
+            tokens = result.input_tokens
+            return result
+        finally:
+            milliseconds = round(1000 * (time.monotonic() - started))
+            self._count(model, calls=1, input_tokens=tokens, milliseconds=milliseconds)
 
     def check(self) -> None:
         if self.stopped.is_set():
@@ -49,6 +64,12 @@ class Calls:
         with self._lock:
             usage, self._usage = self._usage, defaultdict(Counter)
         return usage
+
+    def _named(self, model: str | None) -> str:
+        self.check()
+        if model is None:
+            raise JobError("invalid_command", "The block has no model. Name one in the spec.")
+        return model
 
     def _count(self, model: str, **amounts: int) -> None:
         with self._lock:

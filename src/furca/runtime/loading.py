@@ -3,6 +3,7 @@
 import os
 
 from furca.backends.native.loader import load_native
+from furca.backends.seam import Loaded
 from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.progress import Progress
@@ -33,6 +34,7 @@ def load(
     `memory` bounds the state of generations, snapshots and the prefix cache together.
     `disk_cache` keeps that cache across restarts; a size sets its cap.
     `dialect` overrides the markup of calls and reasoning that the template suggests.
+    An embedding model keeps no state, and `context` can only lower its limit on a text.
     """
     store, budget = block_store(disk_cache), checked_budget(budget)
     loaded = load_native(
@@ -44,7 +46,13 @@ def load(
         download=download,
         progress=progress,
     )
-    return Model(Host(loaded, budget, store, dialect))
+    if isinstance(loaded, Loaded):
+        return Model(Host(loaded, budget, store, dialect))
+    from furca.runtime.embedding import EmbeddingModel
+
+    if dialect is not None:
+        raise InvalidInputError(f"{model} is an embedding model, so it has no dialect. Drop that.")
+    return EmbeddingModel(loaded)
 
 
 def block_store(disk_cache: bool | int | str) -> BlockStore | None:

@@ -4,15 +4,17 @@ import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
-from furca.backends.seam import Abilities, Logits
+from furca.backends.seam import Abilities, Facts, Logits
 from furca.core.captures import Capture, CaptureBudget, Point
 from furca.core.checks import flag, known_names, token_ids, whole_number
+from furca.core.conversation import check_text
 from furca.core.costs import MemoryUse
-from furca.core.errors import ContextOverflowError, InvalidInputError
+from furca.core.errors import ContextOverflowError, InvalidInputError, UnsupportedError
 from furca.core.events import Token
 from furca.core.guide import Unguided
 from furca.core.interventions import Intervention
@@ -26,6 +28,9 @@ from furca.runtime.host import Host
 from furca.runtime.language import PromptLike
 from furca.runtime.request import ReplyOptions
 from furca.runtime.snapshot_file import SnapshotFile
+
+if TYPE_CHECKING:
+    from furca.core.embedding import Embedded, EmbedRequest
 
 
 class StartOptions(ReplyOptions, SamplingChanges, total=False):
@@ -41,21 +46,24 @@ _START_OPTIONS = (
 class Model:
     """Made by `furca.load`. Any number of threads may use it; their generations are batched."""
 
+    embeds = False
+    """Whether it is an embedding model, which has `embed` and cannot generate."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
 
     @property
     def name(self) -> str:
-        return self._host.facts.identity.name
+        return self._facts.identity.name
 
     @property
     def quant(self) -> str:
-        return self._host.facts.identity.quant
+        return self._facts.identity.quant
 
     @property
     def context(self) -> int:
         """The most tokens that a prompt and its reply can have together."""
-        return self._host.facts.context
+        return self._facts.context
 
     @property
     def vocabulary_size(self) -> int:
@@ -64,7 +72,7 @@ class Model:
     @property
     def sampling(self) -> Sampling:
         """The model's default settings."""
-        return self._host.facts.sampling
+        return self._facts.sampling
 
     @property
     def abilities(self) -> Abilities:
@@ -83,7 +91,7 @@ class Model:
     @property
     def details(self) -> Mapping[str, Any]:
         """Facts for people, such as the kernels and threads in use."""
-        return self._host.facts.details
+        return self._facts.details
 
     def start(
         self,
@@ -165,6 +173,27 @@ class Model:
         self._read(tokens, keep)
         return scored
 
+    def embed(
+        self, texts: str | Iterable[str], *, truncate: bool = False, prompt_name: str | None = None
+    ) -> NDArray[np.float32]:
+        """On an embedding model, a row for each text, or the vector of a lone string.
+
+        A text longer than `context` is an error, unless `truncate` allows embedding its start.
+        `prompt_name` chooses one of the prefixes that the model's files name.
+        """
+        from furca.core.embedding import EmbedRequest
+
+        if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):
+            raise InvalidInputError(f"texts must be a list of strings, not {type(texts).__name__}.")
+        each = [texts] if isinstance(texts, str) else texts
+        request = EmbedRequest(
+            tuple(check_text(text, f"texts[{index}]") for index, text in enumerate(each)),
+            flag("truncate", truncate),
+            None if prompt_name is None else check_text(prompt_name, "prompt_name"),
+        )
+        vectors = self._embed(request, lambda: None).vectors
+        return vectors.ravel() if isinstance(texts, str) else vectors
+
     def count_tokens(self, prompt: PromptLike, **options: Unpack[ReplyOptions]) -> int:
         """How many tokens `start` would read. It may be more than the context holds."""
         known_names("option", options, ReplyOptions.__annotations__)
@@ -212,6 +241,16 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.name} at {self.quant}, context {self.context:,}>"
+
+    @property
+    def _facts(self) -> Facts:
+        return self._host.facts
+
+    def _embed(self, request: "EmbedRequest", check: Callable[[], object]) -> "Embedded":
+        raise UnsupportedError(
+            f"{self.name} is a chat model, so it makes no embeddings. Use an embedding model, "
+            "such as sentence-transformers/all-MiniLM-L6-v2."
+        )
 
     def _read(self, tokens: list[int], on_logits: Callable[[int, Logits], None]) -> None:
         host = self._host

@@ -97,13 +97,13 @@ class ModelPool:
         with self._lock:  # A model is closed only after it has been taken out under this lock.
             if (model := entry.model) is None:
                 return None
-            backend = model._host.backend
+            host = None if model.embeds else model._host
             return Status(
-                facts=model._host.facts,
+                facts=model._facts,
                 reasons=entry.reasons,
-                used_bytes=backend.used_bytes,
-                capacity_bytes=backend.capacity_bytes,
-                speed=model._host.engine.meter.speed(),
+                used_bytes=host.backend.used_bytes if host else 0,
+                capacity_bytes=host.backend.capacity_bytes if host else 0,
+                speed=host.engine.meter.speed() if host else Speed(),
                 seconds_left=self._seconds_left(entry),
                 failure=_failure_of(model),
             )

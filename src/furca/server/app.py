@@ -18,6 +18,7 @@ from furca.core.errors import FurcaError
 from furca.server import openapi, page
 from furca.server.access import Access
 from furca.server.bodies import MAX_BYTES, MAX_COUNTED_BYTES, BodyTooLargeError, decode, read_body
+from furca.server.embeddings import embed
 from furca.server.exchange import Exchange
 from furca.server.gate import Gate, refusal, respond
 from furca.server.history import History
@@ -29,6 +30,7 @@ from furca.server.native import routes as native
 from furca.server.native.shelf import Shelf
 from furca.server.settings import Settings
 from furca.wire import catalog, protocol
+from furca.wire.embeddings import EMBEDDING_ROUTES, EmbeddingRoute
 from furca.wire.protocol import Fault, ModelCard, Reply
 from furca.wire.routes import COUNT_TOKENS, ROUTES
 
@@ -57,6 +59,7 @@ class App:
         }
         self.routes = [
             *(_post(path, partial(self._exchange, route)) for path, route in generating.items()),
+            *(_post(path, partial(self._embed, route)) for path, route in EMBEDDING_ROUTES.items()),
             _post("/api/show", self._show),
             *(Route(path, partial(_look_up, answer)) for path, answer in lookups.items()),
             *native.routes(models, self._shelf, self._metrics, self._converse),
@@ -97,6 +100,10 @@ class App:
         exchange = partial(Exchange, route, self._models, caller, self._histories[caller])
         return self._converse(lambda line: exchange(line, record).answer(body))
 
+    async def _embed(self, route: EmbeddingRoute, request: Request) -> ASGIApp:
+        body = await read_body(request)
+        return self._converse(partial(embed, route, self._models, request.scope["record"], body))
+
     def _converse(self, work: Callable[[Line], None]) -> ASGIApp:
         async def converse(scope: Scope, receive: Receive, send: Send) -> None:
             line = scope["line"] = Line(self._settings.heartbeat_seconds)
@@ -128,7 +135,7 @@ class App:
 
 
 def _advice(path: str) -> str:
-    if f"/v1{path}" in ROUTES or path == "/models":
+    if f"/v1{path}" in ROUTES or path in ("/models", "/embeddings"):
         return "End the client's base URL with /v1."
     if path.startswith(("/v1/v1/", "/v1/api/")):
         return "Take /v1 off the end of the client's base URL."

@@ -25,7 +25,7 @@ from furca.wire.protocol import Encoder, Fault, FieldError, Parsed, Reply, Route
 _RETRY_SECONDS = {429: 1, 503: 5}
 
 
-class _InterruptedError(EngineError):
+class LineInterruptedError(EngineError):
     def __str__(self) -> str:
         return "The server is shutting down. Send the request again when it is back."
 
@@ -129,7 +129,7 @@ class Exchange:
         if admitted:
             record.response = call.run(sink)
         if record.response is None or line.interrupted:
-            raise _InterruptedError
+            raise LineInterruptedError
         return record.response
 
     def _reply(self, reply: Reply, headers: dict[str, str]) -> None:
@@ -138,7 +138,7 @@ class Exchange:
 
     def _fail(self, error: Exception) -> None:
         self._line.open_later(None)
-        if isinstance(error, _InterruptedError) and self._line.gone:
+        if isinstance(error, LineInterruptedError) and self._line.gone:
             self._record.status = CLIENT_LEFT
             return
         if isinstance(error, QueueFullError):

@@ -46,6 +46,9 @@ class Metrics:
             self._queued.labels(record.model).observe(record.queued_seconds)
         if record.first_delta_seconds is not None:
             self._first.labels(record.model).observe(record.first_delta_seconds)
+        if record.embedded_tokens:
+            self._input.labels(record.model).inc(record.embedded_tokens)
+            self._whole.labels(record.model).observe(record.seconds)
         if record.response:
             self._input.labels(record.model).inc(record.response.input_tokens)
             self._cached.labels(record.model).inc(record.response.cached_tokens)

@@ -39,6 +39,7 @@ class Served(ABC):
         self.name = offer.card.name
         self.names = (self.name, *offer.aliases)
         self.local = not isinstance(offer.source, ChatDriver)
+        self.embeds = offer.card.embeds
         self.admission = Admission(settings.parallel, settings.queue)
         self._card = offer.card
 
@@ -159,10 +160,10 @@ class Models:
     def __iter__(self) -> Iterator[Served]:
         return iter(self._served)
 
-    def find(self, name: str) -> Served:
-        """By name, by alias, or by the last part of a name. No name means the first model."""
+    def find(self, name: str, *, embeds: bool = False) -> Served:
+        """By name, by alias, or by the last part of a name. No name means the first of its kind."""
         if len(self._served) == 1 or not name:
-            return self._served[0]
+            return next((each for each in self if each.embeds == embeds), self._served[0])
         plain = _plain(name)
         found = [each for each in self if plain in map(_plain, each.names)] or [
             each for each in self if plain in _short_names(each.name)

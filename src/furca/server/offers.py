@@ -22,7 +22,8 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
         card = ModelCard(name=config.model, created=time.time(), family=spec.driver)
         return Offer(card, open_driver(spec), config.aliases)
     summary: dict[str, Any] = summarize(fetch(spec.model, progress=progress))
-    if config.context and config.context > summary["context"]:
+    embeds = "dimensions" in summary
+    if not embeds and config.context and config.context > summary["context"]:
         raise InvalidInputError(
             f"{config.model} has a context of at most {summary['context']:,} tokens, "
             f"not {config.context:,}. Lower --context."
@@ -30,11 +31,13 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
     card = ModelCard(
         name=config.model,
         created=time.time(),
-        context=config.context or summary["context"],
+        context=min(config.context or summary["context"], summary["context"]),
         family=summary["architecture"],
         quant=config.quant,
         parameters=summary["parameters"],
         size_bytes=summary["weight_bytes"][config.quant],
+        embeds=embeds,
+        dimensions=summary.get("dimensions"),
     )
 
     def load_offline() -> Model:

@@ -14,11 +14,12 @@ _WHOLE: Json = {"type": "integer"}
 _OBJECTS: Json = {"type": "array", "items": _OBJECT}
 _TEXT_OR_LIST: Json = {"type": ["string", "array"]}
 _FIELDS: dict[str, Json] = {
-    **dict.fromkeys(("model", "instructions", "previous_response_id"), _TEXT),
-    **dict.fromkeys(("stream", "echo", "raw"), _FLAG),
+    **dict.fromkeys(("model", "instructions", "previous_response_id", "prompt_name"), _TEXT),
+    **dict.fromkeys(("stream", "echo", "raw", "truncate"), _FLAG),
     **dict.fromkeys(("response_format", "thinking", "reasoning", "text", "options"), _OBJECT),
     **dict.fromkeys(("max_tokens", "max_output_tokens", "seed"), _WHOLE),
     **dict.fromkeys(("prompt", "input", "system", "stop", "stop_sequences"), _TEXT_OR_LIST),
+    "encoding_format": {"enum": ["float", "base64"]},
     "messages": _OBJECTS,
     "tools": _OBJECTS | {"maxItems": MAX_TOOLS},
     "n": _WHOLE | {"minimum": 1, "maximum": MAX_CHOICES},
@@ -49,6 +50,11 @@ _ROUTES = {
         "model input instructions previous_response_id stream max_output_tokens temperature tools "
         "tool_choice text reasoning",
     ),
+    "/v1/embeddings": (
+        "OpenAI",
+        "Embed texts.",
+        "model input encoding_format truncate prompt_name",
+    ),
     "/v1/models": ("OpenAI", "List the names served.", ""),
     "/v1/models/{name}": ("OpenAI", "Describe one model.", ""),
     "/v1/messages": (
@@ -71,6 +77,12 @@ _ROUTES = {
         "Ollama",
         "Reply to a prompt.",
         "model prompt system raw stream think format options keep_alive",
+    ),
+    "/api/embed": ("Ollama", "Embed texts.", "model input truncate prompt_name keep_alive"),
+    "/api/embeddings": (
+        "Ollama",
+        "Embed one text.",
+        "model prompt truncate prompt_name keep_alive",
     ),
     "/api/show": ("Ollama", "Describe one model.", "model"),
     "/api/tags": ("Ollama", "List the names served.", ""),

@@ -66,7 +66,7 @@ def run(
     on_ready: Callable[[str], object],
 ) -> None:
     with closing(Models(offers, settings)) as models, closing(App(models, settings)) as app:
-        models.find("").load()
+        next(iter(models)).load()
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         server = _Server(app, settings, lambda: on_ready(_url(listener)))
         server.run([listener])

@@ -23,6 +23,7 @@ class Record:
     """How it ended, which for a stream need not be what its headers said."""
     model: str = ""
     response: ChatResponse | None = None
+    embedded_tokens: int = 0
     fault: Fault | None = None
     queued_seconds: float | None = None
     first_delta_seconds: float | None = None
@@ -43,6 +44,8 @@ class Record:
 
     def line(self) -> str:
         facts = {"model": self.model, **(_work(self.response) if self.response else {})}
+        if self.embedded_tokens:
+            facts["input"] = str(self.embedded_tokens)
         if self.queued_seconds is not None:
             facts["queued"] = f"{self.queued_seconds:.2f}s"
         if self.fault:

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from furca.core.errors import ModelNotFoundError
-from furca.store.model_files import TEMPLATE_FOLDER
+from furca.store.model_files import FOLDERS
 
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _NAME = re.compile(rf"(?!.*(?:--|\.\.))(?:{_PART}/)?{_PART}", re.ASCII)
@@ -50,8 +50,8 @@ def latest_revision(model: str) -> Revision:
         commit = _hash(_get_json(model, f"api/models/{model}")["sha"])
         tree = f"api/models/{model}/tree/{commit}"
         entries = _get_json(model, tree)
-        if any(entry["path"] == TEMPLATE_FOLDER for entry in entries):
-            entries += _get_json(model, f"{tree}/{TEMPLATE_FOLDER}")
+        for folder in [entry["path"] for entry in entries if entry["path"] in FOLDERS]:
+            entries += _get_json(model, f"{tree}/{folder}")
         files = [_remote_file(entry) for entry in entries if entry["type"] == "file"]
     except (KeyError, TypeError, ValueError):
         raise _not_the_hub(model) from None

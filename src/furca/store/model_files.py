@@ -12,6 +12,14 @@ TOKENIZER_CONFIG = "tokenizer_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
+# Those of sentence-transformers.
+ENCODER_TYPE = "bert"
+MODULES = "modules.json"
+TEXT_MODULE = "sentence_bert_config.json"
+PROMPTS = "config_sentence_transformers.json"
+_POOLING_FOLDER = "1_Pooling"
+ENCODER_FILES = (MODULES, TEXT_MODULE, f"{_POOLING_FOLDER}/{CONFIG}")
+
 _DESCRIPTIONS = (
     CONFIG,
     "generation_config.json",
@@ -20,8 +28,19 @@ _DESCRIPTIONS = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    *ENCODER_FILES,
+    PROMPTS,
 )
 TEMPLATE_FOLDER = "additional_chat_templates"
+FOLDERS = (TEMPLATE_FOLDER, _POOLING_FOLDER)
+
+
+def is_encoder(folder: Path) -> bool:
+    """Whether the model is meant for embedding, though Furca may not support it."""
+    config = read_json(folder / CONFIG)
+    generates = "ForCausalLM" in str(config.get("architectures"))
+    has_modules = (folder / MODULES).exists()
+    return config.get("model_type") == ENCODER_TYPE or (has_modules and not generates)
 
 
 def small_files(names: Collection[str]) -> list[str]:
@@ -43,7 +62,7 @@ def read_index(folder: Path) -> dict[str, str]:
     if not isinstance(shards, dict) or not shards:
         raise ModelFileError(f"{path} has no weight_map. Download the model again.")
     for tensor, shard in shards.items():
-        if not (isinstance(shard, str) and _is_plain_name(shard)):
+        if not (isinstance(shard, str) and is_plain_name(shard)):
             raise ModelFileError(
                 f"{path} puts {tensor} in {shard!r}, which is not a file of the model's own "
                 "folder. Get the model from a source that you trust."
@@ -72,5 +91,5 @@ def _is_named_template(path: PurePosixPath) -> bool:
     return str(path.parent) == TEMPLATE_FOLDER and path.suffix == ".jinja"
 
 
-def _is_plain_name(name: str) -> bool:
+def is_plain_name(name: str) -> bool:
     return name not in ("", ".", "..") and name.isprintable() and not set(name) & set("/\\")

@@ -46,6 +46,8 @@ def _is_complete(folder: Path) -> bool:
     present = {path.name for path in folder.iterdir()}
     listed = model_files.small_files(_listing(folder))
     needed = [*_ESSENTIAL, *listed, *model_files.weight_files(present, folder)]
+    if model_files.is_encoder(folder):  # transformers alone fetches none of these
+        needed += model_files.ENCODER_FILES
     return all((folder / name).is_file() for name in needed)
 
 

@@ -30,6 +30,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return _parse_object(read_text(path), path, ModelFileError, "Correct it, or download it again.")
 
 
+def read_json_list(path: Path) -> list[dict[str, Any]]:
+    """Read a model's JSON file, which must hold a list of objects."""
+    remedy = "Correct it, or download it again."
+    value = _parse(read_text(path), path, ModelFileError, remedy)
+    if not (isinstance(value, list) and all(isinstance(each, dict) for each in value)):
+        raise ModelFileError(f"{path} must hold a list of JSON objects. {remedy}")
+    return value
+
+
 def read_text(path: Path) -> str:
     """Read a model's text file, with every line ending turned into a line feed."""
     try:
@@ -124,8 +133,14 @@ def encoding_of(data: bytes) -> tuple[bytes, str]:
 
 
 def _parse_object(text: str, path: Path, fault: type[FurcaError], remedy: str) -> dict[str, Any]:
+    if not isinstance(value := _parse(text, path, fault, remedy), dict):
+        raise fault(f"{path} must hold a JSON object. {remedy}")
+    return value
+
+
+def _parse(text: str, path: Path, fault: type[FurcaError], remedy: str) -> object:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise fault(
             f"{path} is not valid JSON at line {error.lineno}, column {error.colno} "
@@ -133,6 +148,3 @@ def _parse_object(text: str, path: Path, fault: type[FurcaError], remedy: str) -
         ) from None
     except (ValueError, RecursionError):
         raise fault(f"{path} has a number too long or nesting too deep to read. {remedy}") from None
-    if not isinstance(value, dict):
-        raise fault(f"{path} must hold a JSON object. {remedy}")
-    return value

@@ -63,6 +63,7 @@ def show(card: ModelCard) -> Reply:
         "general.basename": card.name,
         "general.parameter_count": card.parameters,
         f"{family}.context_length": card.context,
+        f"{family}.embedding_length": card.dimensions,
     }
     abilities = ["completion", "tools", *(["thinking"] if card.reasons else [])]
     return Reply.json(

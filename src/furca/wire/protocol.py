@@ -71,7 +71,7 @@ _PROVIDER_STATUSES: dict[FailureKind, int] = {
     "overloaded": 503,
     "timeout": 504,
 }
-_OVERFLOW_CODE = "context_length_exceeded"
+OVERFLOW_CODE = "context_length_exceeded"
 
 
 class FieldError(InvalidInputError):
@@ -102,17 +102,17 @@ class Fault:
 
     @property
     def overflows(self) -> bool:
-        return self.code == _OVERFLOW_CODE
+        return self.code == OVERFLOW_CODE
 
     @classmethod
     def of(cls, error: BaseException, *, started: bool = False) -> Self:
         """The fault for any exception. Only a `FurcaError` shows its message to the client."""
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
         if isinstance(error, ContextOverflowError):
-            return cls(status, str(error), started, None, _OVERFLOW_CODE, error)
+            return cls(status, str(error), started, None, OVERFLOW_CODE, error)
         if isinstance(error, ProviderError):
             status = _PROVIDER_STATUSES.get(error.kind, 502)
-            code = _OVERFLOW_CODE if error.kind == "context_overflow" else None
+            code = OVERFLOW_CODE if error.kind == "context_overflow" else None
             return cls(status, str(error), started, None, code, None, error.retry_after_seconds)
         if isinstance(error, FieldError):
             return cls(status, str(error), started, error.field, error.code)
@@ -263,6 +263,8 @@ class ModelCard:
     template: str = ""
     reasons: bool = False
     embeds: bool = False
+    dimensions: int | None = None
+    """Of an embedding model's vectors."""
     loaded: bool = False
     expires: float | None = None
     """When a loaded model will be unloaded, in seconds since the epoch. None is never."""

@@ -24,6 +24,7 @@ def context(folder, *, input=None, read=(), fetch=(), driver=None, limits=None, 
         input=input,
         grants=Grants(folder, read, fetch),
         prepare=(driver or ScriptedDriver([])).prepare,
+        embed=None,
         limits=BlockLimits(**{"seconds": 60, **(limits or {})}),
         **rest,
     )

@@ -49,7 +49,7 @@ _MUST_BE_OFF = (
 )
 
 # Options that have no effect on what a model computes at inference.
-_HARMLESS = frozenset(
+HARMLESS = frozenset(
     """
     _attn_implementation _attn_implementation_autoset _flash_attn_2_enabled _from_model_config
     _name_or_path attention_dropout attn_implementation bos_token_id dtype eos_token_id
@@ -86,7 +86,10 @@ def read_config(folder: Path) -> Config:
     path = folder / "config.json"
     options = Options(read_json(path), str(path))
     name, family = _read_family(options, path)
-    width, heads = _blocks(options, "hidden_size"), options.count("num_attention_heads", most=4096)
+    width, heads = (
+        whole_blocks(options, "hidden_size"),
+        options.count("num_attention_heads", most=4096),
+    )
     absent_key_heads = family.key_heads if options.raw("num_key_value_heads", 0) == 0 else None
     key_heads = options.count("num_key_value_heads", absent_key_heads or heads)
     if heads % key_heads or heads // key_heads > _core.MAX_GROUP:
@@ -114,7 +117,7 @@ def read_config(folder: Path) -> Config:
         family=name,
         vocabulary_size=options.count("vocab_size", most=_core.MAX_VOCABULARY),
         width=width,
-        mlp_width=_blocks(options, "intermediate_size"),
+        mlp_width=whole_blocks(options, "intermediate_size"),
         layers=layers,
         heads=heads,
         key_heads=key_heads,
@@ -127,7 +130,7 @@ def read_config(folder: Path) -> Config:
         tied_embeddings=options.flag("tie_word_embeddings", False),
         rotary=rotary,
         context=min(rotary.context, window or rotary.context),
-        unknown_options=tuple(options.unread(_HARMLESS)),
+        unknown_options=tuple(options.unread(HARMLESS)),
     )
 
 
@@ -136,7 +139,7 @@ def _read_family(options: Options, path: Path) -> tuple[str, _Family]:
     if not isinstance(name, str) or name not in _FAMILIES:
         raise UnsupportedError(
             f"{path} describes the architecture {name!r} ({options.raw('architectures')}), which "
-            f"Furca does not support. It runs {', '.join(_FAMILIES)}."
+            f"Furca does not support. It runs {', '.join(_FAMILIES)}, and embeds with bert."
         )
     family = _FAMILIES[name]
     options.require("architectures", [family.architecture])
@@ -149,7 +152,7 @@ def _read_family(options: Options, path: Path) -> tuple[str, _Family]:
     return name, family
 
 
-def _blocks(options: Options, key: str) -> int:
+def whole_blocks(options: Options, key: str) -> int:
     width = options.count(key)
     if width % _core.BLOCK:
         raise options.unsupported(key, f"it must be a multiple of {_core.BLOCK}")

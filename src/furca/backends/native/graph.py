@@ -1,5 +1,6 @@
 """The operations that an architecture is written in. Calling one records it; nothing runs."""
 
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -22,6 +23,22 @@ class Code(IntEnum):
     SILU_MULTIPLY = 6
     ADD = 7
     SELECT = 8
+    PLACE = 9
+    LAYER_NORM = 10
+    GELU = 11
+    MUTUAL_ATTENTION = 12
+    POOL = 13
+    UNIT_LENGTH = 14
+
+
+class Pooling(IntEnum):
+    """As `pooling` in csrc/kernels.h."""
+
+    MEAN = 0
+    ROOT_MEAN = 1
+    MAX = 2
+    FIRST = 3
+    LAST = 4
 
 
 class Format(IntEnum):
@@ -52,7 +69,7 @@ class Tensor:
     @property
     def packed_bytes(self) -> int:
         if self.format is None:
-            return -(-self.shape[0] // 16) * 64
+            return -(-math.prod(self.shape) // 16) * 64
         return _core.packed_bytes(self.format, self.shape[0], self.shape[1])
 
 
@@ -108,14 +125,39 @@ class Graph:
     def rotate(self, heads: Value, angles: Value) -> Value:
         return self._record(Value(Code.ROTATE, heads.width, (heads, angles)))
 
-    def attention(self, q: Value, k: Value, v: Value, head_size: int, scale: float) -> Value:
-        return self._record(Value(Code.ATTENTION, q.width, (q, k, v), size=head_size, scalar=scale))
+    def attention(
+        self, q: Value, k: Value, v: Value, head_size: int, scale: float, *, mutual: bool = False
+    ) -> Value:
+        """If it is mutual, a token also sees later ones, so a sequence must be whole in a step."""
+        code = Code.MUTUAL_ATTENTION if mutual else Code.ATTENTION
+        return self._record(Value(code, q.width, (q, k, v), size=head_size, scalar=scale))
 
     def silu_multiply(self, gate: Value, up: Value) -> Value:
         return self._record(Value(Code.SILU_MULTIPLY, gate.width, (gate, up)))
 
     def add(self, left: Value, right: Value) -> Value:
         return self._record(Value(Code.ADD, left.width, (left, right)))
+
+    def place(self, x: Value, positions: tuple[str, int], types: tuple[str, int]) -> Value:
+        """Add the embeddings of each position and of type 0. A table is its name and its rows."""
+        table, bias = (
+            Tensor(f"{name}.weight", (rows, x.width)) for name, rows in (positions, types)
+        )
+        return self._record(Value(Code.PLACE, x.width, (x,), table, bias, positions[1]))
+
+    def layer_norm(self, x: Value, name: str, epsilon: float) -> Value:
+        gain, bias = (Tensor(f"{name}.{part}", (x.width,)) for part in ("weight", "bias"))
+        return self._record(Value(Code.LAYER_NORM, x.width, (x,), gain, bias, scalar=epsilon))
+
+    def gelu(self, x: Value) -> Value:
+        return self._record(Value(Code.GELU, x.width, (x,)))
+
+    def pool(self, x: Value, pooling: Pooling) -> Value:
+        """Fold a sequence's rows into its last."""
+        return self._record(Value(Code.POOL, x.width, (x,), size=pooling))
+
+    def unit_length(self, x: Value, shortest: float) -> Value:
+        return self._record(Value(Code.UNIT_LENGTH, x.width, (x,), scalar=shortest))
 
     def _record(self, value: Value) -> Value:
         self.values.append(value)

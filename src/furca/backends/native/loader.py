@@ -6,6 +6,7 @@ import os
 import warnings
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,16 +17,21 @@ from furca.backends.native.backend import NativeBackend
 from furca.backends.native.config import Config, read_config
 from furca.backends.native.graph import QUANTS, Graph
 from furca.backends.native.memory import plan_memory
-from furca.backends.native.packing import Packer, packed_path
+from furca.backends.native.packing import Packer, check_tensors, packed_path
 from furca.backends.native.program import NUMERICS_VERSION, Program, lay_out
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.seam import Facts, Identity, Loaded
 from furca.core.checks import known_names, whole_number
-from furca.core.errors import FurcaWarning, ModelFileError
+from furca.core.errors import FurcaWarning
 from furca.core.progress import Progress
 from furca.store.machine import usable_cores
+from furca.store.model_files import is_encoder
 from furca.store.models import LocalModel, find_model
 from furca.store.safetensors import Checkpoint
+
+# An embedding model's modules are imported only for one, so that other models start no later.
+if TYPE_CHECKING:
+    from furca.backends.native.encoder.encoder import Encoder
 
 _CHUNK_ROWS = 512
 
@@ -38,7 +44,16 @@ def fetch(
     progress: Progress | None = None,
 ) -> LocalModel:
     """Find or download a model. An unsupported one is refused before its weights are fetched."""
-    return find_model(name, download=download, update=update, progress=progress, check=read_config)
+    return find_model(name, download=download, update=update, progress=progress, check=_check)
+
+
+def _check(folder: Path) -> None:
+    if is_encoder(folder):
+        from furca.backends.native.encoder.config import read_encoder_config
+
+        read_encoder_config(folder)
+    else:
+        read_config(folder)
 
 
 def describe(config: Config, quant: str) -> Program:
@@ -56,7 +71,7 @@ def load_native(
     memory_bytes: int | None = None,
     download: bool = True,
     progress: Progress | None = None,
-) -> Loaded:
+) -> "Loaded | Encoder":
     known_names("quantisation", [str(quant)], QUANTS)
     threads = usable_cores() if threads is None else threads
     threads = whole_number("threads", threads, 1, _core.MAX_THREADS)
@@ -64,16 +79,23 @@ def load_native(
     isa = chosen_isa()
 
     def refuse_before_download(folder: Path) -> None:
+        if is_encoder(folder):
+            _check(folder)
+            return
         config = read_config(folder)
         plan_memory(str(name), describe(config, quant), config.context, context, memory_bytes)
 
     model = find_model(name, download=download, progress=progress, check=refuse_before_download)
+    if is_encoder(model.folder):
+        from furca.backends.native.encoder.loader import load_encoder
+
+        return load_encoder(model, quant, threads, context, progress)
     config = read_config(model.folder)
     text = TextFacts(model.folder, config.vocabulary_size)
     with Checkpoint(model.folder) as checkpoint:
         program = _settle_program(model, config, checkpoint, quant)
         plan = plan_memory(model.name, program, config.context, context, memory_bytes)
-        _check_tensors(model, program, checkpoint)
+        check_tensors(model, program, checkpoint, _is_derived)
         weights = Packer(
             model=model,
             checkpoint=checkpoint,
@@ -133,18 +155,5 @@ def _settle_program(
     return describe(dataclasses.replace(config, tied_embeddings=False), quant)
 
 
-def _check_tensors(model: LocalModel, program: Program, checkpoint: Checkpoint) -> None:
-    needed = {tensor.name: tensor.shape for tensor in program.offsets if tensor.constant is None}
-    remedy = "The weights do not belong to this config.json; download the model again."
-    for name, shape in needed.items():
-        if name not in checkpoint.shapes:
-            raise ModelFileError(f"{model.name} lacks the tensor {name}. {remedy}")
-        if checkpoint.shapes[name] != shape:
-            raise ModelFileError(
-                f"{name} of {model.name} has the shape {list(checkpoint.shapes[name])}, "
-                f"not {list(shape)}. {remedy}"
-            )
-    for name in checkpoint.shapes:
-        derived = name == f"{llama.HEAD}.weight" or name.endswith("rotary_emb.inv_freq")
-        if name not in needed and not derived:
-            raise ModelFileError(f"{model.name} has a tensor {name} that nothing uses. {remedy}")
+def _is_derived(tensor: str) -> bool:
+    return tensor == f"{llama.HEAD}.weight" or tensor.endswith("rotary_emb.inv_freq")

@@ -28,9 +28,9 @@ class Options:
             raise self._invalid(key, f"a whole number from 1 to {most:,}")
         return value
 
-    def number(self, key: str, default: float | None = None) -> float:
+    def number(self, key: str, default: float | None = None, *, below: float = 1e30) -> float:
         value = self._get(key, default)
-        if type(value) not in (int, float) or not 0 < value < 1e30:
+        if type(value) not in (int, float) or not 0 < value < below:
             raise self._invalid(key, "a positive number")
         return float(value)
 

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import mmap
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,24 @@ _LARGEST_WEIGHT = 65504
 def packed_path(model: LocalModel, checkpoint: Checkpoint, program: Program, quant: str) -> Path:
     recipe = f"{_FORMAT_VERSION} {checkpoint.fingerprint()} {program.digest}"
     return packed_dir(model) / f"{quant}-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.pack"
+
+
+def check_tensors(
+    model: LocalModel, program: Program, checkpoint: Checkpoint, is_spare: Callable[[str], bool]
+) -> None:
+    needed = {tensor.name: tensor.shape for tensor in program.offsets if tensor.constant is None}
+    remedy = "The weights do not belong to this config.json; download the model again."
+    for name, shape in needed.items():
+        if name not in checkpoint.shapes:
+            raise ModelFileError(f"{model.name} lacks the tensor {name}. {remedy}")
+        if checkpoint.shapes[name] != shape:
+            raise ModelFileError(
+                f"{name} of {model.name} has the shape {list(checkpoint.shapes[name])}, "
+                f"not {list(shape)}. {remedy}"
+            )
+    for name in checkpoint.shapes:
+        if name not in needed and not is_spare(name):
+            raise ModelFileError(f"{model.name} has a tensor {name} that nothing uses. {remedy}")
 
 
 @dataclass(frozen=True)

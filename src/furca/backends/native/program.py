@@ -32,6 +32,7 @@ OP = np.dtype(
     ]
 )
 _NONE = -1
+_ON_EVERY_ROW = (Code.ATTENTION, Code.MUTUAL_ATTENTION, Code.PLACE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def lay_out(graph: Graph) -> Program:
     wanted_only = set(narrowed.values())
     buffers, widths = _assign_buffers(values)
     offsets: dict[Tensor, int] = {}
-    weight_bytes = page_bytes = 0
+    weight_bytes = page_bytes = scratch_bytes = 0
     ops = []
     for value in values:
         for tensor in (value.weight, value.bias):
@@ -81,15 +82,22 @@ def lay_out(graph: Graph) -> Program:
                 value.scalar,
             )
         )
-        if value.code is Code.ATTENTION:  # a key and a value, of two bytes a number
-            page_bytes += 2 * 2 * value.inputs[1].width * PAGE_TOKENS
+        if value.code is Code.ATTENTION:
+            page_bytes += _state_bytes(value)
+        elif value.code is Code.MUTUAL_ATTENTION:  # It keeps nothing, so the next takes its place.
+            scratch_bytes = max(scratch_bytes, page_bytes + _state_bytes(value))
     places = {value: index for index, value in enumerate(values)}
     points = {
         point: places[value if value in places else narrowed[value]]
         for point, value in graph.points.items()
     }
     tables = np.array(ops, OP), np.array(widths, np.int64)
-    return Program(*tables, offsets, weight_bytes, page_bytes, points)
+    return Program(*tables, offsets, weight_bytes, max(page_bytes, scratch_bytes), points)
+
+
+def _state_bytes(attention: Value) -> int:
+    """In a page: a key and a value for each token, of two bytes a number."""
+    return 2 * 2 * attention.inputs[1].width * PAGE_TOKENS
 
 
 def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], dict[Value, Value]]:
@@ -99,13 +107,18 @@ def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], dict[Valu
     """
     every_row: set[Value] = set()
     for value in reversed(values):
-        if value in every_row or value.code is Code.ATTENTION or not value.inputs:
+        if value.code is Code.POOL:
+            every_row.update(value.inputs)
+        elif value in every_row or value.code in _ON_EVERY_ROW or not value.inputs:
             every_row.update((value, *value.inputs))
     ordered: list[Value] = []
     narrowed: dict[Value, Value] = {}
     for value in values:
         if value in every_row:
             ordered.append(value)
+            continue
+        if value.code is Code.POOL:  # It reads every row, and writes the wanted ones.
+            ordered.append(narrowed.setdefault(value, value))
             continue
         for source in value.inputs:
             if source not in narrowed:

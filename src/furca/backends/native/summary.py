@@ -6,15 +6,19 @@ import math
 from furca.backends.isa import chosen_isa
 from furca.backends.native.backend import NativeBackend
 from furca.backends.native.config import read_config
+from furca.backends.native.encoder.loader import summarize_encoder
 from furca.backends.native.graph import QUANTS
 from furca.backends.native.loader import describe
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.pages import PAGE_TOKENS
 from furca.core.sampling import Sampling
+from furca.store.model_files import is_encoder
 from furca.store.models import LocalModel
 
 
 def summarize(model: LocalModel) -> dict[str, object]:
+    if is_encoder(model.folder):
+        return summarize_encoder(model)
     config = read_config(model.folder)
     text = TextFacts(model.folder, config.vocabulary_size)
     programs = {quant: describe(config, quant) for quant in QUANTS}

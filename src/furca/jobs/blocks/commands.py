@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
+from furca.core.embedding import MAX_TEXTS
 from furca.core.units import format_bytes
 from furca.jobs.blocks.context import BlockLimits
 from furca.jobs.errors import JobError
@@ -46,6 +47,13 @@ class Infer(_Strict):
         if sum(each is not None for each in (self.json_schema, self.choices, self.regex)) > 1:
             raise ValueError("give only one of schema, choices and regex")
         return self
+
+
+class Embed(_Strict):
+    command: Literal["embed"]
+    texts: list[str] = Field(max_length=MAX_TEXTS)
+    truncate: bool = False
+    prompt_name: _Name | None = None
 
 
 class Verdict(_Strict):
@@ -92,7 +100,7 @@ class Fail(_Strict):
     message: str | None = None
 
 
-Action: TypeAlias = Open | Read | PdfPage | Fetch | Progress
+Action: TypeAlias = Embed | Open | Read | PdfPage | Fetch | Progress
 Command: TypeAlias = Infer | Verdict | Action | Done | Fail
 
 _COMMAND: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from furca.core.chat import ChatRequest
+from furca.core.embedding import Embedded, EmbedRequest
 from furca.drivers.driver import Call
 from furca.jobs.grants import Grants
 
@@ -30,6 +31,8 @@ class BlockContext:
     grants: Grants
     prepare: Callable[[ChatRequest], Call]
     """Like `ChatDriver.prepare`. The caller counts usage here, so failed work is counted too."""
+    embed: Callable[[EmbedRequest, Callable[[], object]], Embedded]
+    """Like `Embedding.embed`."""
     limits: BlockLimits = BlockLimits()
     encoding: str | None = None
     """Of files that are not UTF-8 and have no byte order mark."""

@@ -50,6 +50,12 @@ def infer(prompt: Any, *, on_token: Any = None, **settings: Any) -> Any:
     return event
 
 
+def embed(texts: Any, **settings: Any) -> Any:
+    if isinstance(texts, str):
+        return embed([texts], **settings)[0]
+    return _command("embed", texts=texts, **settings)["vectors"]
+
+
 def open_file(path: Any) -> Any:
     return _command("open", path=path)
 

@@ -10,6 +10,7 @@ from furca.jobs.blocks.commands import (
     VERSION,
     Action,
     Done,
+    Embed,
     Event,
     Fail,
     Fetch,
@@ -23,6 +24,7 @@ from furca.jobs.blocks.commands import (
     parse_command,
 )
 from furca.jobs.blocks.context import BlockContext
+from furca.jobs.blocks.embedding import embed
 from furca.jobs.blocks.fetching import fetch
 from furca.jobs.blocks.files import Files
 from furca.jobs.blocks.inference import Inference
@@ -105,6 +107,8 @@ class _Session:
 
     def _carry_out(self, action: Action) -> Event:
         match action:
+            case Embed():
+                return embed(action, self._context, self._watchdog)
             case Open():
                 return self._files.open(action.path)
             case Read():

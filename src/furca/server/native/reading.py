@@ -108,6 +108,7 @@ def _model_status(served: Served) -> Json:
     return {
         "name": served.name,
         "local": served.local,
+        "embeds": served.embeds,
         "loaded": status is not None,
         "context": card.context,
         "reasons": card.reasons,

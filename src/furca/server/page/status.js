@@ -41,9 +41,10 @@ function listModels(models) {
   const listed = [...picker.options].map((option) => option.value);
   if (String(listed) === String(models.map((model) => model.name))) return;
   picker.replaceChildren(
-    ...models.map(({ name, local }) =>
-      h("option", { value: name, disabled: local ? null : "" }, name, !local && " (not local)"),
-    ),
+    ...models.map(({ name, local, embeds }) => {
+      const obstacle = embeds ? " (embeddings only)" : !local && " (not local)";
+      return h("option", { value: name, disabled: obstacle ? "" : null }, name, obstacle);
+    }),
   );
 }
 

@@ -72,7 +72,7 @@ def parse_generate(value: object, recall: Recall) -> Parsed:
 
 
 def _parsed(body: Fields, request: Request | None, encoder: Callable[..., Encoder]) -> Parsed:
-    keep_alive = _keep_alive(body)
+    keep_alive = keep_alive_of(body)
     return Parsed(
         model=body.name("model"),
         request=request,
@@ -127,7 +127,7 @@ def _effort(body: Fields) -> Effort | None:
     return read_effort(body, "think")
 
 
-def _keep_alive(body: Fields) -> float | None:
+def keep_alive_of(body: Fields) -> float | None:
     """Seconds, or one of Go's durations such as "1h30m". A negative one is for ever."""
     value = body.get("keep_alive")
     if value is None:

@@ -1,0 +1,1 @@
+"""Embedding models: BERT, with the modules that sentence-transformers puts around it."""

@@ -1,0 +1,43 @@
+"""The BERT architecture, from tokens to one vector for each text."""
+
+import math
+
+from furca.backends.native.encoder.config import EncoderConfig
+from furca.backends.native.graph import Graph, Value
+from furca.backends.native.program import Program, lay_out
+
+WORDS = "embeddings.word_embeddings"
+UNUSED = ("pooler.", "cls.", "embeddings.position_ids", "embeddings.token_type_ids")
+"""Tensors that a checkpoint may have, but that embedding never reads."""
+
+
+def describe(c: EncoderConfig, quant: str, prefix: str = "") -> Program:
+    g = Graph(quant)
+    x = g.place(
+        g.embed(prefix + WORDS, c.vocabulary_size, c.width),
+        positions=(f"{prefix}embeddings.position_embeddings", c.positions),
+        types=(f"{prefix}embeddings.token_type_embeddings", c.token_types),
+    )
+    x = g.layer_norm(x, f"{prefix}embeddings.LayerNorm", c.epsilon)
+    for index in range(c.layers):
+        layer = f"{prefix}encoder.layer.{index}"
+        x = _rejoin(g, c, x, _attention(g, c, x, layer), f"{layer}.attention.output")
+        hidden = g.gelu(g.linear(x, f"{layer}.intermediate.dense", c.mlp_width, bias=True))
+        x = _rejoin(g, c, x, hidden, f"{layer}.output")
+    x = g.pool(x, c.pooling_code)
+    if c.normalizes:
+        g.unit_length(x, shortest=1e-12)
+    return lay_out(g)
+
+
+def _attention(g: Graph, c: EncoderConfig, x: Value, layer: str) -> Value:
+    q, k, v = (
+        g.linear(x, f"{layer}.attention.self.{name}", c.width, bias=True, sensitive=name != "query")
+        for name in ("query", "key", "value")
+    )
+    return g.attention(q, k, v, c.head_size, scale=1 / math.sqrt(c.head_size), mutual=True)
+
+
+def _rejoin(g: Graph, c: EncoderConfig, x: Value, branch: Value, name: str) -> Value:
+    output = g.linear(branch, f"{name}.dense", c.width, bias=True)
+    return g.layer_norm(g.add(output, x), f"{name}.LayerNorm", c.epsilon)

@@ -1,0 +1,103 @@
+"""From an embedding model's folder to a running encoder."""
+
+import math
+import warnings
+
+from furca.backends.isa import chosen_isa
+from furca.backends.native.encoder import bert
+from furca.backends.native.encoder.config import read_encoder_config
+from furca.backends.native.encoder.encoder import Encoder, step_limits
+from furca.backends.native.encoder.texts import Texts
+from furca.backends.native.graph import QUANTS
+from furca.backends.native.packing import Packer, check_tensors
+from furca.backends.native.program import NUMERICS_VERSION, Program
+from furca.backends.seam import Facts, Identity
+from furca.core.errors import FurcaWarning, MemoryLimitError
+from furca.core.progress import Progress
+from furca.core.sampling import Sampling
+from furca.core.units import format_bytes
+from furca.store.machine import available_memory
+from furca.store.models import LocalModel
+from furca.store.safetensors import Checkpoint
+
+
+def load_encoder(
+    model: LocalModel, quant: str, threads: int, context: int | None, progress: Progress | None
+) -> Encoder:
+    config, isa = read_encoder_config(model.folder), chosen_isa()
+    context = min(config.context, context or config.context)
+    texts = Texts(model.folder, config, context)
+    with Checkpoint(model.folder) as checkpoint:
+        prefix = "bert." if f"bert.{bert.WORDS}.weight" in checkpoint.shapes else ""
+        program = bert.describe(config, quant, prefix)
+        check_tensors(
+            model, program, checkpoint, lambda n: n.removeprefix(prefix).startswith(bert.UNUSED)
+        )
+        _check_memory(model.name, program, context)
+        weights = Packer(
+            model=model,
+            checkpoint=checkpoint,
+            program=program,
+            quant=quant,
+            isa=isa,
+            threads=threads,
+            progress=progress,
+        ).weights()
+    if unknown := ", ".join(config.unknown_options):
+        message = f"{model.name} sets options that Furca does not apply: {unknown}."
+        warnings.warn(message, FurcaWarning, stacklevel=4)
+    facts = Facts(
+        identity=Identity(
+            name=model.name,
+            weights=weights.checkpoint_digest,
+            quant=quant,
+            numerics=NUMERICS_VERSION,
+            state_key=program.digest,
+        ),
+        context=context,
+        tokenizer_definition=texts.definition,
+        tokenizer_config={},
+        template=None,
+        stop_ids=frozenset(),
+        sampling=Sampling(),
+        details={
+            "kernels": isa,
+            "threads": threads,
+            "weight_bytes": program.weight_bytes,
+            "dimensions": config.width,
+        },
+    )
+    return Encoder(facts, texts, program, weights.memory)
+
+
+def summarize_encoder(model: LocalModel) -> dict[str, object]:
+    config = read_encoder_config(model.folder)
+    programs = {quant: bert.describe(config, quant) for quant in QUANTS}
+    return {
+        "name": model.name,
+        "folder": str(model.folder),
+        "architecture": "bert",
+        "parameters": sum(math.prod(tensor.shape) for tensor in programs["q8"].offsets),
+        "layers": config.layers,
+        "vocabulary": config.vocabulary_size,
+        "context": config.context,
+        "dimensions": config.width,
+        "pooling": config.pooling,
+        "normalized": config.normalizes,
+        **({"prompts": dict(config.prompts)} if any(config.prompts.values()) else {}),
+        **({"default_prompt": config.default_prompt} if config.default_prompt else {}),
+        "weight_bytes": {quant: program.weight_bytes for quant, program in programs.items()},
+        "kernels": chosen_isa(),
+        "abilities": {"exact": True, "embeds": True},
+    }
+
+
+def _check_memory(name: str, program: Program, context: int) -> None:
+    rows, pages = step_limits(context)
+    working = 4 * rows * int(program.widths.sum()) + pages * program.page_bytes
+    if program.weight_bytes + working > (available := available_memory()):
+        raise MemoryLimitError(
+            f"{name} needs {format_bytes(program.weight_bytes)} of memory for its weights and "
+            f"{format_bytes(working)} to work in, but {format_bytes(available)} is available. "
+            "Use a smaller model."
+        )

@@ -1,0 +1,59 @@
+"""One request for embeddings, on a thread of its own."""
+
+from furca.core.embedding import Embedded, TextTooLongError
+from furca.core.errors import UnsupportedError
+from furca.drivers import Embedding
+from furca.server.admission import QueueFullError
+from furca.server.bodies import decode
+from furca.server.exchange import LineInterruptedError, fault_headers
+from furca.server.line import Line
+from furca.server.models import Models, Served
+from furca.server.record import CLIENT_LEFT, Record
+from furca.wire.embeddings import EmbeddingRoute, ParsedEmbedding
+from furca.wire.protocol import OVERFLOW_CODE, Fault, FieldError, Reply
+
+
+def embed(
+    route: EmbeddingRoute, models: Models, record: Record, body: bytearray, line: Line
+) -> None:
+    try:
+        parsed = route.parse(decode(body))
+        body.clear()
+        served = models.find(parsed.model, embeds=True)
+        record.model = served.name
+        result = _embedded(served, parsed, record, line)
+        reply = Reply.json(parsed.spell(result, served.called(parsed.model), record.seconds))
+        record.status, record.embedded_tokens = 200, result.input_tokens
+        line.reply(reply, parsed.headers)
+    except Exception as error:
+        if isinstance(error, LineInterruptedError) and line.gone:
+            record.status = CLIENT_LEFT
+            return
+        fault = Fault(429, str(error)) if isinstance(error, QueueFullError) else Fault.of(error)
+        record.failed(fault, error)
+        line.reply(route.error(fault), fault_headers(fault))
+
+
+def _embedded(served: Served, parsed: ParsedEmbedding, record: Record, line: Line) -> Embedded:
+    def check() -> None:
+        if line.interrupted:
+            raise LineInterruptedError
+
+    admission = served.admission
+    if not served.embeds:  # Asked first, so that a chat model is not loaded only to refuse.
+        raise UnsupportedError(
+            f"{served.name} is not a local embedding model. Serve one, such as "
+            "`-m sentence-transformers/all-MiniLM-L6-v2`, and name it in the request."
+        )
+    parsed.check_dimensions(served.card().dimensions)
+    with admission.enter() as ticket, served.driver(parsed.keep_alive) as driver:
+        assert isinstance(driver, Embedding)
+        line.on_interrupt(lambda: admission.withdraw(ticket))
+        ready = record.seconds
+        admission.wait(ticket)
+        record.queued_seconds = record.seconds - ready
+        check()
+        try:
+            return driver.embed(parsed.request, check)
+        except TextTooLongError as error:
+            raise FieldError(parsed.field, str(error), OVERFLOW_CODE) from None

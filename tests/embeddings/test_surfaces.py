@@ -1,0 +1,141 @@
+"""The server, jobs and the command line give what `model.embed` gives."""
+
+import base64
+import json
+import subprocess
+import sys
+
+import numpy as np
+import ollama
+import openai
+import pytest
+
+from furca.drivers import open_driver
+from tests.backends.support import assert_same_bits
+from tests.embeddings.support import CONTEXT, WIDTH, letters
+from tests.jobs.support import answering, run, write
+from tests.server.servers import HI, command_line, until
+
+TEXTS = ["one", "and two"]
+TOKENS = 5 + 8
+LONG = letters(CONTEXT)
+
+
+@pytest.fixture(scope="module")
+def server(encoder_folder, tiny_folder):
+    with command_line("-m", encoder_folder, "-m", tiny_folder, "--context", 512) as server:
+        yield server
+
+
+def assert_is(vectors, expected):
+    assert_same_bits(np.array(vectors, np.float32), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"encoding_format": "float"}, {"dimensions": WIDTH}])
+def test_openai_s_client(server, encoder, options):
+    """With no format, it asks for base64."""
+    before = server.metric("input_tokens_total")
+    reply = server.openai.embeddings.create(model="encoder", input=TEXTS, **options)
+    assert_is([each.embedding for each in reply.data], encoder.embed(TEXTS))
+    assert [each.index for each in reply.data] == [0, 1]
+    assert reply.usage.prompt_tokens == reply.usage.total_tokens == TOKENS
+    until(lambda: server.metric("input_tokens_total") >= before + TOKENS)
+
+
+def test_base64_and_prompts(server, encoder):
+    reply = server.post("/v1/embeddings", input="a", encoding_format="base64", prompt_name="query")
+    data = base64.b64decode(reply.json()["data"][0]["embedding"])
+    assert_is(np.frombuffer(data, "<f4"), encoder.embed("query: a"))
+
+
+def test_ollama_s_client(server, encoder):
+    client = server.ollama
+    reply = client.embed("encoder", TEXTS)
+    assert_is(reply.embeddings, encoder.embed(TEXTS))
+    assert reply.prompt_eval_count == TOKENS
+    assert_is(client.embeddings("encoder", "one").embedding, encoder.embed("one"))
+    assert client.show("encoder").capabilities == ["embedding"]
+    assert client.embed("encoder", keep_alive=0).embeddings == []
+    assert not any(each.model.endswith("encoder") for each in client.ps().models)
+    ignoring = server.post("/api/embed", input="a", options={"num_ctx": 9})
+    assert ignoring.headers["x-furca-ignored"] == "options.num_ctx"
+
+
+def test_a_long_text_is_cut_only_on_request(server, encoder):
+    with pytest.raises(openai.BadRequestError, match="index 1 has 302 tokens") as caught:
+        server.openai.embeddings.create(model="encoder", input=["a", LONG])
+    assert (caught.value.code, caught.value.param) == ("context_length_exceeded", "input")
+    with pytest.raises(ollama.ResponseError, match="exceeds the context length"):
+        server.ollama.embed("encoder", LONG)
+    cut = encoder.embed([LONG], truncate=True)
+    assert_is(server.ollama.embed("encoder", LONG, truncate=True).embeddings, cut)
+    reply = server.post("/v1/embeddings", input=LONG, truncate=True).json()
+    assert_is(reply["data"][0]["embedding"], cut[0])
+    assert reply["usage"]["prompt_tokens"] == CONTEXT
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "complaint"),
+    [
+        ("/v1/embeddings", {}, "input is required"),
+        ("/v1/embeddings", {"input": []}, "input is empty"),
+        ("/v1/embeddings", {"input": [1, 2]}, "token ids"),
+        ("/v1/embeddings", {"input": [[1, 2]]}, "token ids"),
+        ("/v1/embeddings", {"input": ["a", None]}, "input[1] must be a string"),
+        ("/v1/embeddings", {"input": ["a"] * 2049}, "limit is 2,048"),
+        ("/v1/embeddings", {"input": "a", "encoding_format": "int8"}, "float, base64"),
+        ("/v1/embeddings", {"input": "a", "dimensions": 8}, "cannot be resized"),
+        ("/api/embed", {"input": "a", "truncate": "yes"}, "truncate must be"),
+        ("/api/embed", {"input": "a", "prompt_name": "x"}, "no prompt 'x'"),
+        ("/api/embed", {"prompt": "a"}, "Give input"),
+        ("/api/embeddings", {"input": "a"}, "Give prompt"),
+    ],
+)
+def test_bad_requests(server, path, body, complaint):
+    reply = server.post(path, **body)
+    assert (reply.status_code, complaint in reply.text) == (400, True), reply.text
+
+
+def test_each_model_does_only_its_own_work(server, tiny_folder):
+    assert server.post(model="", max_tokens=1).json()["model"] == str(tiny_folder)
+    with pytest.raises(openai.BadRequestError, match="is an embedding model"):
+        server.openai.chat.completions.create(model="encoder", messages=HI, stream=True)
+    with pytest.raises(openai.BadRequestError, match="not a local embedding model"):
+        server.openai.embeddings.create(model=str(tiny_folder), input="a")
+
+
+BLOCK = """
+text = read(open_file(input["path"]))
+done([embed(text, prompt_name="query"), embed([text * 400], truncate=True)[0]])
+"""
+
+
+def job(folder, driver, block=BLOCK):
+    (folder / "embed.py").write_text(block)
+    spec = write(folder, '[nodes.e]\nover = "in/*"\nblock = "embed.py"\n', {"a.txt": "one "})
+    return run(spec, driver)
+
+
+def test_a_block_embeds(tmp_path, encoder):
+    envelope, results = job(tmp_path, open_driver(encoder))
+    assert_is(results["in/a.txt"], encoder.embed(["query: one", "one " * 400], truncate=True))
+    usage = envelope["usage"]["main"]
+    assert (usage["calls"], usage["input_tokens"]) == (2, 11 + CONTEXT)
+
+
+def test_a_block_s_errors_have_codes(tmp_path, encoder, tiny_model):
+    block = "try:\n    embed('a ' * 400)\nexcept CommandError as e:\n    done(error_code(e))"
+    drivers = [open_driver(encoder), open_driver(tiny_model), answering()]
+    codes = [job(tmp_path, driver, block)[1]["in/a.txt"] for driver in drivers]
+    assert codes == ["context_overflow", "unsupported", "unsupported"]
+
+
+def test_the_command_line(encoder_folder):
+    def furca(*arguments):
+        command = [sys.executable, "-m", "furca", *arguments]
+        return subprocess.run(command, input="", capture_output=True, text=True)
+
+    shown = json.loads(furca("models", "show", encoder_folder, "--json").stdout)
+    assert (shown["dimensions"], shown["pooling"], shown["context"]) == (WIDTH, "mean", CONTEXT)
+    refused = furca("run", "-m", encoder_folder, "Hi")
+    assert refused.returncode and "is an embedding model" in refused.stderr
