@@ -16,6 +16,8 @@ TEXTS = [
     "The quick brown fox jumps over the lazy dog.",
     "How do I reset my password?",
     "a",
+    "no",
+    "?",
     "",
     "  Crème BRÛLÉE,\r\n\tnaïve café! 東京 🙂 ",
     "A title [SEP] its abstract",

@@ -97,7 +97,8 @@ def test_bad_requests(server, path, body, complaint):
 
 
 def test_each_model_does_only_its_own_work(server, tiny_folder):
-    assert server.post(model="", max_tokens=1).json()["model"] == str(tiny_folder)
+    chat = server.post(model=tiny_folder.name, max_tokens=1)
+    assert chat.json()["model"] == str(tiny_folder)
     with pytest.raises(openai.BadRequestError, match="is an embedding model"):
         server.openai.chat.completions.create(model="encoder", messages=HI, stream=True)
     with pytest.raises(openai.BadRequestError, match="not a local embedding model"):

@@ -114,10 +114,22 @@ class Graph:
         return self._record(Value(Code.RMS_NORM, x.width, (x,), gain, size=size, scalar=epsilon))
 
     def linear(
-        self, x: Value, name: str, width: int, *, bias: bool = False, sensitive: bool = False
+        self,
+        x: Value,
+        name: str,
+        width: int,
+        *,
+        bias: bool = False,
+        sensitive: bool = False,
+        outliers: bool = False,
     ) -> Value:
-        """Neighbouring calls on one input run as one product."""
+        """Neighbouring calls on one input run as one product.
+
+        With `outliers`, 8 bits are too coarse for the input, so the matrix has the next format up.
+        """
         matrix_format = self._sensitive_format if sensitive else self._format
+        if outliers:
+            matrix_format = Format.Q8 if self._format is Format.Q4 else Format.BF16
         matrix = Tensor(f"{name}.weight", (width, x.width), matrix_format)
         offsets = Tensor(f"{name}.bias", (width,)) if bias else None
         return self._record(Value(Code.LINEAR, width, (x,), matrix, offsets))

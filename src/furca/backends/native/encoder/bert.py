@@ -22,8 +22,9 @@ def describe(c: EncoderConfig, quant: str, prefix: str = "") -> Program:
     for index in range(c.layers):
         layer = f"{prefix}encoder.layer.{index}"
         x = _rejoin(g, c, x, _attention(g, c, x, layer), f"{layer}.attention.output")
-        hidden = g.gelu(g.linear(x, f"{layer}.intermediate.dense", c.mlp_width, bias=True))
-        x = _rejoin(g, c, x, hidden, f"{layer}.output")
+        # A layer norm leaves a few huge numbers, which hurt most here and in attention's values.
+        hidden = g.linear(x, f"{layer}.intermediate.dense", c.mlp_width, bias=True, outliers=True)
+        x = _rejoin(g, c, x, g.gelu(hidden), f"{layer}.output")
     x = g.pool(x, c.pooling_code)
     if c.normalizes:
         g.unit_length(x, shortest=1e-12)
@@ -31,10 +32,10 @@ def describe(c: EncoderConfig, quant: str, prefix: str = "") -> Program:
 
 
 def _attention(g: Graph, c: EncoderConfig, x: Value, layer: str) -> Value:
-    q, k, v = (
-        g.linear(x, f"{layer}.attention.self.{name}", c.width, bias=True, sensitive=name != "query")
-        for name in ("query", "key", "value")
-    )
+    name = f"{layer}.attention.self"
+    v = g.linear(x, f"{name}.value", c.width, bias=True, outliers=True)
+    k = g.linear(x, f"{name}.key", c.width, bias=True, sensitive=True)
+    q = g.linear(x, f"{name}.query", c.width, bias=True)
     return g.attention(q, k, v, c.head_size, scale=1 / math.sqrt(c.head_size), mutual=True)
 
 
