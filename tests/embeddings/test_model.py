@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ import pytest
 
 import furca
 from furca import _core
+from furca.backends.native.program import NUMERICS_VERSION
 from furca.core.embedding import EmbedRequest
 from furca.drivers import open_driver
 from tests.backends.support import QUANTS, assert_same_bits
@@ -14,6 +16,8 @@ from tests.embeddings.support import CONTEXT, WIDTH, letters, modules, tensors, 
 
 # Around a page, a segment and a step, then more short texts than one step takes.
 TEXTS = [letters(n, n) for n in (5, 30, 31, 298, 0, 254, 255, 100, 101, *[1, 2] * 20)]
+# People store vectors. A change that alters a bit raises the version and adds a row.
+PINNED = {1: {"q8": "12d608a336cd022e", "q4": "8ed3ec5019f389d7", "bf16": "0a8eef6da3ce2639"}}
 
 
 @pytest.mark.parametrize("quant", QUANTS)
@@ -21,6 +25,7 @@ def test_batches_threads_and_instruction_sets_change_no_bit(encoder_folder, quan
     with furca.load(encoder_folder, quant=quant, threads=1) as model:
         alone = np.stack([model.embed(text) for text in TEXTS])
     assert (alone.shape, alone.dtype) == ((len(TEXTS), WIDTH), np.float32)
+    assert hashlib.sha256(alone).hexdigest()[:16] == PINNED[NUMERICS_VERSION][quant]
     for threads, isa in enumerate(_core.instruction_sets(), 2):
         monkeypatch.setenv("FURCA_ISA", isa)
         with furca.load(encoder_folder, quant=quant, threads=threads) as model:

@@ -11,9 +11,10 @@ import openai
 import pytest
 
 from furca.drivers import open_driver
+from furca.jobs import Job
 from tests.backends.support import assert_same_bits
-from tests.embeddings.support import CONTEXT, WIDTH, letters
-from tests.jobs.support import answering, run, write
+from tests.embeddings.support import CONTEXT, WIDTH, letters, write_encoder
+from tests.jobs.support import answering, finish, run, write
 from tests.server.servers import HI, command_line, until
 
 TEXTS = ["one", "and two"]
@@ -105,6 +106,7 @@ def test_each_model_does_only_its_own_work(server, tiny_folder):
         server.openai.embeddings.create(model=str(tiny_folder), input="a")
 
 
+NODE = '[nodes.e]\nover = "in/*"\nblock = "embed.py"\n'
 BLOCK = """
 text = read(open_file(input["path"]))
 done([embed(text, prompt_name="query"), embed([text * 400], truncate=True)[0]])
@@ -113,14 +115,14 @@ done([embed(text, prompt_name="query"), embed([text * 400], truncate=True)[0]])
 
 def job(folder, driver, block=BLOCK):
     (folder / "embed.py").write_text(block)
-    spec = write(folder, '[nodes.e]\nover = "in/*"\nblock = "embed.py"\n', {"a.txt": "one "})
+    spec = write(folder, NODE, {"a.txt": "one "})
     return run(spec, driver)
 
 
 def test_a_block_embeds(tmp_path, encoder):
     envelope, results = job(tmp_path, open_driver(encoder))
     assert_is(results["in/a.txt"], encoder.embed(["query: one", "one " * 400], truncate=True))
-    usage = envelope["usage"]["main"]
+    usage = envelope["usage"]["models"]["main"]
     assert (usage["calls"], usage["input_tokens"]) == (2, 11 + CONTEXT)
 
 
@@ -129,6 +131,16 @@ def test_a_block_s_errors_have_codes(tmp_path, encoder, tiny_model):
     drivers = [open_driver(encoder), open_driver(tiny_model), answering()]
     codes = [job(tmp_path, driver, block)[1]["in/a.txt"] for driver in drivers]
     assert codes == ["context_overflow", "unsupported", "unsupported"]
+
+
+def test_a_job_is_not_resumed_with_another_pooling(tmp_path, encoder):
+    block = "done(embed('a')) if input['path'] == 'in/a.txt' else fail('No.')"
+    (tmp_path / "embed.py").write_text(block)
+    envelope, _ = run(write(tmp_path, NODE), open_driver(encoder))
+    files = {"pooling": {"pooling_mode": "cls"}, "prompts": {"prompts": {"query": "query: "}}}
+    with open_driver(write_encoder(tmp_path / "other", **files)) as other:
+        envelope, _ = finish(Job.resume(envelope["id"], failed=True), other)
+    assert "embedding settings of main changed" in envelope["error"]["message"]
 
 
 def test_the_command_line(encoder_folder):

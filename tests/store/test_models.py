@@ -128,6 +128,21 @@ def test_the_shared_cache_is_where_its_variables_say(
     assert find_model(NAME, download=False).folder.is_relative_to(tmp_path / "moved")
 
 
+def test_a_shared_embedding_model_needs_its_modules_too(hub, snapshot):
+    """As transformers alone leaves it, with no listing of the repository."""
+    modules = {
+        "modules.json": b"[]",
+        "sentence_bert_config.json": b"{}",
+        "1_Pooling/config.json": b"{ }",
+    }
+    hub.files = {**FILES, **modules, "config.json": b'{"model_type": "bert"}'}
+    (snapshot / "config.json").write_bytes(hub.files["config.json"])
+    shutil.rmtree(snapshot.parents[1] / "trees")
+    folder = find_model(NAME).folder
+    assert sorted(hub.fetched_names()) == sorted(modules)
+    assert {name: (folder / name).read_bytes() for name in modules} == modules
+
+
 @pytest.mark.parametrize("absent", ["model.safetensors", "tokenizer.json", "chat_template.jinja"])
 def test_only_what_a_shared_copy_lacks_is_downloaded(hub, snapshot, tmp_path, absent):
     (snapshot / absent).resolve().unlink()

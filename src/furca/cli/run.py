@@ -47,6 +47,8 @@ def run(
             loading, model=loading.model or file.model.name, quant=loading.quant or file.model.quant
         )
     with loading.load() as model:
+        if model.embeds:  # before a chat would ask for its first message
+            raise InvalidInputError(f"{model.name} is an embedding model. Name a chat model.")
         generation = model._resume(file) if file else None
         if generation:
             generation = _go_on(model, generation, text, options, chats=chats)

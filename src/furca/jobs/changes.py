@@ -45,12 +45,16 @@ def check_models(drivers: Mapping[str, ChatDriver], ledger: Ledger) -> None:
 
 def _parts(driver: LocalDriver) -> dict[str, str]:
     facts = driver.facts
-    return {
+    parts = {
         "weights": facts.identity.weights,
         "quantisation": facts.identity.quant,
         "tokenizer": digest_of(facts.tokenizer_definition),
         "chat template": digest_of(facts.template),
     }
+    if "dimensions" in facts.details:
+        settings = (facts.identity.state_key, facts.context, facts.tokenizer_config)
+        parts["embedding settings"] = digest_of(settings)
+    return parts
 
 
 def _check_items(spec: Spec, stage: Stage, ledger: Ledger) -> None:

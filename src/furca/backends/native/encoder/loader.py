@@ -56,7 +56,11 @@ def load_encoder(
         ),
         context=context,
         tokenizer_definition=texts.definition,
-        tokenizer_config={},
+        tokenizer_config={
+            "lower_case": config.lower_case,
+            "prompts": config.prompts,
+            "default_prompt": config.default_prompt,
+        },
         template=None,
         stop_ids=frozenset(),
         sampling=Sampling(),
