@@ -17,7 +17,7 @@ typedef enum {
     OP_SILU_MULTIPLY, /* silu(input 0) * input 1 */
     OP_ADD,
     OP_SELECT,        /* the wanted rows of the input */
-    OP_PLACE,         /* input, plus `bias`, plus the position's row of `size` float rows `weight` */
+    OP_PLACE,         /* input plus `bias` plus the position's row of `weight` (`size` rows) */
     OP_LAYER_NORM,    /* with gain `weight`, `bias` and epsilon `scalar` */
     OP_GELU,
     OP_MUTUAL_ATTENTION, /* like OP_ATTENTION, but a row also sees the later rows of its span */

@@ -36,7 +36,8 @@ static void gelu(const float *input, size_t size, float *out) {
 static void pool_rows(pooling mode, const float *input, size_t rows, size_t size, float *out) {
     if (mode == POOL_LAST) input += (rows - 1) * size;
     if (mode == POOL_FIRST || mode == POOL_LAST) rows = 1;
-    float divisor = mode == POOL_MAX ? 1 : mode == POOL_ROOT_MEAN ? sqrtf((float)rows) : (float)rows;
+    float divisor = mode == POOL_MAX ? 1 : (float)rows;
+    if (mode == POOL_ROOT_MEAN) divisor = sqrtf(divisor);
     for (size_t i = 0; i < size; i += LANES) {
         vf total = vf_load(input + i);
         for (size_t row = 1; row < rows; row++) {
