@@ -23,6 +23,7 @@ def matching_files(pattern: str, grants: Grants) -> Iterator[str]:
     found = _walk(Path(), (*parts, "*") if parts[-1] == "**" else parts, grants)
     # A nameless database spills to disk, so sorting takes no more memory for more names.
     with closing(sqlite3.connect("", check_same_thread=False)) as names:
+        names.execute("PRAGMA cache_size = -256")
         names.execute("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID")
         names.executemany("REPLACE INTO names VALUES (?)", ((os.fsencode(p),) for p in found))
         for (name,) in names.execute("SELECT name FROM names ORDER BY name"):

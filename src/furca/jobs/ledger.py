@@ -15,6 +15,8 @@ from furca.jobs.items import Item
 VERSION = 1
 Event: TypeAlias = dict[str, Any]
 
+STATUSES = ("succeeded", "failed", "set_aside", "pending")
+
 _PAGE_ROWS = 256
 _USAGE = ("calls", "input_tokens", "cached_tokens", "output_tokens", "milliseconds")
 _TABLES = (
@@ -76,6 +78,8 @@ class Ledger:
                 raise JobError("storage", f"{newer} Upgrade Furca.")
             # A power cut can undo the last commits, whose items are then simply run again.
             self._db.execute("PRAGMA synchronous = NORMAL")
+            # Rows are visited in order, so a larger cache would only fill up.
+            self._db.execute("PRAGMA cache_size = -256")
         except BaseException:
             self._db.close()
             raise
@@ -134,8 +138,10 @@ class Ledger:
             yield name, json.loads(outputs)
 
     def counts(self, *stages: str) -> Counter[str]:
-        query = "SELECT status, count(*) FROM items WHERE stage = ? GROUP BY status"
-        return sum((Counter(dict(self._db.execute(query, (s,)))) for s in stages), Counter())
+        # GROUP BY would sort every row.
+        each = ", ".join(f"count(*) FILTER (WHERE status = '{status}')" for status in STATUSES)
+        query = f"SELECT {each} FROM items WHERE stage IN ({', '.join('?' * len(stages))})"
+        return Counter(dict(zip(STATUSES, self._db.execute(query, stages).fetchone(), strict=True)))
 
     def record(self, outcome: Outcome) -> None:
         stored = (json.dumps(outcome.to_json()), json.dumps(outcome.outputs))

@@ -7,10 +7,9 @@ from typing import Any
 
 from furca.jobs.errors import JobError
 from furca.jobs.folders import is_running, job_ids, opened
-from furca.jobs.ledger import Event, Ledger
+from furca.jobs.ledger import STATUSES, Event, Ledger
 from furca.store.atomic import atomic_write
 
-_STATUSES = ("succeeded", "failed", "set_aside", "pending")
 _TOKENS = ("input_tokens", "cached_tokens", "output_tokens")
 
 
@@ -67,7 +66,7 @@ def envelope(ledger: Ledger, *, running: bool) -> dict[str, Any]:
 
 def item_counts(ledger: Ledger) -> dict[str, int]:
     counts = ledger.counts(*ledger["listed"])
-    return {"total": counts.total()} | {status: counts[status] for status in _STATUSES}
+    return {"total": counts.total()} | {status: counts[status] for status in STATUSES}
 
 
 def results(ledger: Ledger) -> Iterator[dict[str, Any]]:
