@@ -5,7 +5,7 @@ from typing import Any, cast, get_args
 
 from furca.core.chat import ChatRequest
 from furca.core.checks import known_names, whole_number
-from furca.core.constraints import Effort, ToolChoice
+from furca.core.constraints import Effort, checked_tool_choice
 from furca.core.conversation import check_text, parse_messages, parse_tools
 from furca.core.errors import InvalidInputError
 from furca.core.sampling import Sampling, SamplingChanges
@@ -26,11 +26,7 @@ def checked(request: ChatRequest) -> ChatRequest:
     if request.effort is not None:
         known_names("reasoning effort", [str(request.effort)], get_args(Effort))
     tools, constraint = parse_tools(request.tools), request.constraint
-    choice = _tool_choice(request.tool_choice)
-    if choice.mode == "required" and not tools:
-        raise InvalidInputError("tool_choice asks for a call, but there are no tools. Offer one.")
-    if choice.name is not None:
-        known_names("tool for tool_choice named", [choice.name], [tool.name for tool in tools])
+    choice = checked_tool_choice(request.tool_choice, tools)
     if constraint and constraint.kind == "schema":
         constraint = replace(constraint, value=_schema(constraint.value))
     settings = Sampling().changed(request.sampling, MAX_TOKEN_ID + 1)
@@ -44,17 +40,6 @@ def checked(request: ChatRequest) -> ChatRequest:
         stop=_stop(request.stop),
         sampling=cast(SamplingChanges, given),
     )
-
-
-def _tool_choice(value: object) -> ToolChoice:
-    match value:
-        case ToolChoice():
-            return value
-        case "auto" | "none" | "required" as mode:
-            return ToolChoice(mode)
-        case str(name):
-            return ToolChoice("required", name)
-    raise InvalidInputError("tool_choice must be auto, none, required or a tool's name.")
 
 
 def _stop(value: object) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, get_args
 
 from furca.core.checks import flag, known_names, whole_number
-from furca.core.constraints import Constraint, Effort, ToolChoice
+from furca.core.constraints import Constraint, Effort, ToolChoice, checked_tool_choice
 from furca.core.conversation import (
     check_text,
     message_to_dict,
@@ -139,19 +139,9 @@ def _stop_strings(stop: object) -> tuple[str, ...]:
 
 def _tool_choice(value: object, tools: Sequence[Tool]) -> ToolChoice:
     match value:
-        case ToolChoice():
-            choice = value
-        case "auto" | "none" | "required" as mode:
-            choice = ToolChoice(mode)
-        case str(name) | {"function": {"name": str(name)}} | {"name": str(name)}:
-            choice = ToolChoice("required", name)
-        case _:
-            raise InvalidInputError("tool_choice must be auto, none, required or a tool's name.")
-    if choice.mode == "required" and not tools:
-        raise InvalidInputError("tool_choice asks for a call, but there are no tools. Offer one.")
-    if choice.name is not None:
-        known_names("tool for tool_choice named", [choice.name], [tool.name for tool in tools])
-    return choice
+        case {"function": {"name": str(name)}} | {"name": str(name)}:
+            value = ToolChoice("required", name)
+    return checked_tool_choice(value, tools)
 
 
 def _constraint(given: Mapping[str, Any]) -> Constraint | None:
