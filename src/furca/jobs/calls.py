@@ -129,11 +129,9 @@ class _Counted:
             response = self._call.run(counting)
         finally:
             self._add(milliseconds=round(1000 * (time.monotonic() - started)))
-        # A prompt that takes turns with others of its prefix goes on reusing after it has started.
-        cached = (choice.ending.usage.cached_tokens for choice in response.choices)
         counts = {
             "input_tokens": response.input_tokens,
-            "cached_tokens": max([response.cached_tokens, *cached]),
+            "cached_tokens": response.cached_tokens,
             "output_tokens": response.output_tokens,
         }
         self._add(**{name: count - self._counted[name] for name, count in counts.items()})
