@@ -91,10 +91,9 @@ class Tools:
         }
         self._pool = ModelPool(_IDLE_SECONDS)
         for spec in self._host.specs.values():
-            options = spec.table.model_dump(include={"quant", "context"}, exclude_none=True)
             for name in spec.models:
-                loader = partial(load, ModelSpec.parse(name).model, **options)
-                self._pool.add(_key(name, options), loader)
+                loader = partial(load, ModelSpec.parse(name).model, **spec.loading)
+                self._pool.add(_key(name, spec.loading), loader)
 
     async def call(self, name: str, arguments: Json, report: Report) -> Json:
         if name not in self.by_name:

@@ -160,8 +160,7 @@ def _facts(spec: Spec) -> dict[str, object]:
 
 
 def _options(spec: Spec, model: str) -> dict[str, Any]:
-    given = spec.table.model_dump(include={"quant", "context"}, exclude_none=True)
-    return given if ModelSpec.parse(model).local else {}
+    return spec.loading if ModelSpec.parse(model).local else {}
 
 
 def _ending(error: FurcaError) -> dict[str, Any]:

@@ -50,6 +50,11 @@ class Spec:
         keys = dict(_flattened(self.table.model_dump(by_alias=True, exclude_unset=True)))
         return keys | {k: v for node in self.nodes.values() for k, v in node.digests.items()}
 
+    @property
+    def loading(self) -> dict[str, Any]:
+        """The options that it sets for its local models."""
+        return self.table.model_dump(include={"quant", "context"}, exclude_none=True)
+
     def permit_remote(self, model: str) -> None:
         if self.table.local_only:
             raise JobError(

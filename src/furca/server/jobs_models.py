@@ -16,12 +16,11 @@ def host_jobs(paths: Iterable[str], models: Models) -> JobHost:
     """Refuses a spec that these models cannot run as it is written."""
     host = JobHost(paths, partial(_open, models))
     for spec in host.specs.values():
-        wanted = spec.table.model_dump(include={"quant", "context"}, exclude_none=True)
         try:
             for name in spec.models:
                 served = _served(models, name)
                 if served.local:
-                    _check_loading(served, wanted)
+                    _check_loading(served, spec.loading)
                 else:
                     spec.permit_remote(served.name)
         except JobError as error:
