@@ -5,7 +5,7 @@ import secrets
 
 from furca.cli.chat import Commands
 from furca.cli.console import note
-from furca.cli.hosted import Printer, request_for
+from furca.cli.hosted_replies import Printer, request_for
 from furca.cli.options import RunOptions
 from furca.core.errors import InvalidInputError, UnsupportedError
 from furca.core.messages import Message
