@@ -36,9 +36,11 @@ typedef struct {
 /* A task's queries on one key head, in position order. */
 typedef struct {
     key_head head;
-    size_t count, segments;
+    size_t count, first_segment, end_segment;
     query queries[MAX_GROUP];
     float *outputs[MAX_GROUP];
+    const float *sinks; /* of its group of query heads, or NULL */
+    size_t group;
 } item_view;
 
 struct attention_scratch *attention_scratch_create(size_t max_rows) {
@@ -47,12 +49,16 @@ struct attention_scratch *attention_scratch_create(size_t max_rows) {
 
 static size_t segments_of(size_t keys) { return divide_up(keys, SEGMENT_KEYS); }
 
+static size_t first_key_at(const attention_job *job, size_t position) {
+    return first_visible_key(position, (size_t)job->call->op->window);
+}
+
 static key_head head_of(const attention_job *job, const task *t, size_t index) {
-    const program_plan *plan = &job->call->program->plan;
-    uint16_t *layer = (uint16_t *)(plan->pages + job->call->op->page_offset);
+    const store *pages = &job->call->program->plan.stores[attention_store(job->call->op)];
+    uint16_t *layer = (uint16_t *)(pages->memory + job->call->op->state_offset);
     return (key_head){
         .in_first_page = layer + index * head_halves(job->size),
-        .page_halves = plan->page_bytes / sizeof(uint16_t),
+        .page_halves = pages->bytes / sizeof(uint16_t),
         .pages = t->pages,
         .page_count = divide_up(t->keys, PAGE_TOKENS),
         .size = job->size,
@@ -65,11 +71,17 @@ static void view_item(const attention_job *job, size_t item, item_view *view) {
     size_t head = item / job->task_count;
     view->head = head_of(job, t, head);
     view->count = t->rows * job->group;
-    view->segments = segments_of(t->keys);
+    view->first_segment = first_key_at(job, t->position) / SEGMENT_KEYS;
+    view->end_segment = segments_of(t->keys);
+    view->group = job->group;
+    int64_t sinks = job->call->op->weight;
+    view->sinks = sinks < 0 ? NULL
+                            : (const float *)weights_at(job->call, sinks) + head * job->group;
     for (size_t i = 0; i < view->count; i++) {
         size_t token = i / job->group, offset = (head * job->group + i % job->group) * job->size;
         size_t keys = job->mutual ? t->keys : t->position + token + 1;
-        view->queries[i] = (query){input_row(job->call, 0, t->row + token) + offset, keys};
+        view->queries[i] = (query){input_row(job->call, 0, t->row + token) + offset,
+                                   first_key_at(job, t->position + token), keys};
         view->outputs[i] = output_row(job->call, t->row + token) + offset;
     }
 }
@@ -89,10 +101,13 @@ static void remember_head(const void *argument, size_t index) {
 /* Folds a segment into query i's output, if the query sees it, and finishes after its last. */
 static void fold(const kernels *set, const item_view *view, size_t i, size_t segment,
                  softmax_total next, const float *next_sum, softmax_total *total) {
-    size_t segments = segments_of(view->queries[i].visible_keys);
-    if (segment >= segments) return;
-    set->merge(&view->head, segment, next, next_sum, total, view->outputs[i]);
-    if (segment + 1 == segments) set->normalize(*total, view->head.size, view->outputs[i]);
+    size_t first = view->queries[i].first_key / SEGMENT_KEYS;
+    size_t end = segments_of(view->queries[i].end_key);
+    if (segment < first || segment >= end) return;
+    set->merge(&view->head, segment == first, next, next_sum, total, view->outputs[i]);
+    if (segment + 1 == end)
+        set->normalize(&view->head, *total, view->sinks ? view->sinks + i % view->group : NULL,
+                       view->outputs[i]);
 }
 
 static void attend_whole(const void *argument, size_t item) {
@@ -102,7 +117,7 @@ static void attend_whole(const void *argument, size_t item) {
     view_item(job, item, &view);
     softmax_total running[MAX_GROUP], totals[MAX_TILE_QUERIES];
     _Alignas(LINE) float sums[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
-    for (size_t segment = 0; segment < view.segments; segment++) {
+    for (size_t segment = view.first_segment; segment < view.end_segment; segment++) {
         for (size_t first = 0; first < view.count; first += set->tile_queries) {
             size_t count = MIN(view.count - first, set->tile_queries);
             set->attend(&view.head, segment, view.queries + first, count, totals, sums);
@@ -116,10 +131,10 @@ static void attend_whole(const void *argument, size_t item) {
 static void attend_segment(const void *argument, size_t part) {
     const attention_job *job = argument;
     const kernels *set = job->call->program->kernels;
-    size_t segment = part % job->most_segments;
     item_view view;
     view_item(job, part / job->most_segments, &view);
-    if (segment >= view.segments) return;
+    size_t segment = view.first_segment + part % job->most_segments;
+    if (segment >= view.end_segment) return;
     for (size_t first = 0; first < view.count; first += set->tile_queries) {
         size_t result = part * job->most_queries + first;
         set->attend(&view.head, segment, view.queries + first,
@@ -133,9 +148,10 @@ static void merge_segments(const void *argument, size_t item) {
     item_view view;
     view_item(job, item, &view);
     softmax_total running[MAX_GROUP];
-    for (size_t segment = 0; segment < view.segments; segment++) {
+    for (size_t segment = view.first_segment; segment < view.end_segment; segment++) {
+        size_t part = item * job->most_segments + segment - view.first_segment;
         for (size_t i = 0; i < view.count; i++) {
-            size_t result = (item * job->most_segments + segment) * job->most_queries + i;
+            size_t result = part * job->most_queries + i;
             fold(job->call->program->kernels, &view, i, segment, job->scratch->totals[result],
                  job->scratch->sums + result * job->size, &running[i]);
         }
@@ -144,19 +160,20 @@ static void merge_segments(const void *argument, size_t item) {
 
 static void list_tasks(attention_job *job) {
     const step *s = job->call->step;
-    const int32_t *pages = s->pages;
+    store_kind kind = attention_store(job->call->op);
     size_t row = 0, most_rows = MAX(TASK_QUERIES / job->group, 1);
     for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
+        const int32_t *pages = job->call->program->places[part - s->spans][kind];
         for (size_t done = 0; done < (size_t)part->rows; done += most_rows) {
             size_t left = (size_t)part->rows - done, rows = MIN(left, most_rows);
             size_t position = (size_t)part->position + done;
             task t = {row, rows, position, position + (job->mutual ? left : rows), pages};
             job->scratch->tasks[job->task_count++] = t;
-            job->most_segments = MAX(job->most_segments, segments_of(t.keys));
+            size_t segments = segments_of(t.keys) - first_key_at(job, position) / SEGMENT_KEYS;
+            job->most_segments = MAX(job->most_segments, segments);
             job->most_queries = MAX(job->most_queries, t.rows * job->group);
             row += t.rows;
         }
-        pages += span_pages(part);
     }
 }
 

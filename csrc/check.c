@@ -44,7 +44,11 @@ static bool shapes_agree(const program_plan *plan, const op *o) {
     case OP_MUTUAL_ATTENTION:
         return !o->wanted_rows_only && in[0] == out && in[1] == in[2] && divides(size, in[1]) &&
                size <= MAX_HEAD_SIZE && out % in[1] == 0 && out / in[1] <= MAX_GROUP &&
-               within(o->page_offset, head_halves(in[1]) * sizeof(uint16_t), plan->page_bytes);
+               (o->weight < 0 || has_floats(plan, o->weight, out / size)) &&
+               o->window >= 0 && (o->code == OP_ATTENTION || o->window == 0) &&
+               within(o->state_offset, head_halves(in[1]) * sizeof(uint16_t),
+                      plan->stores[attention_store(o)].bytes);
+    case OP_INPUT: return !o->wanted_rows_only;
     case OP_SILU_MULTIPLY:
     case OP_ADD: return in[0] == out && in[1] == out;
     case OP_SELECT: return o->wanted_rows_only && in[0] == out;
@@ -77,7 +81,8 @@ static const char *op_check(const program_plan *plan, const op *o) {
 const char *program_check(const program_plan *plan) {
     if (plan->max_rows < 1 || plan->max_rows > MAX_ROWS) return "row limit out of range";
     if (plan->buffer_count < 1) return "no output buffer";
-    if (plan->page_bytes % LINE) return "page size is not a multiple of 64";
+    for (store_kind kind = 0; kind < STORE_COUNT; kind++)
+        if (plan->stores[kind].bytes % LINE) return "page or cell size is not a multiple of 64";
     for (size_t i = 0; i < plan->buffer_count; i++)
         if (plan->widths[i] < 1 || plan->widths[i] > MAX_WIDTH || (i && plan->widths[i] % BLOCK))
             return "buffer width out of range";
@@ -99,15 +104,34 @@ static const char *taps_check(const program_plan *plan, const step *s, size_t wa
         size_t rows = o->wanted_rows_only ? wanted_rows : s->rows;
         if (t->first_row < 0 || t->rows < 1 || (size_t)t->first_row + (size_t)t->rows > rows)
             return "a tap's rows are out of range";
-        size_t floats = buffer_width(plan, o->output) * (t->action == TAP_READ ? t->rows : 1);
+        bool each_row = t->action == TAP_READ || t->action == TAP_WRITE;
+        size_t floats = buffer_width(plan, o->output) * (each_row ? t->rows : 1);
         if (t->offset < 0 || (size_t)t->offset + floats > s->value_floats)
             return "a tap's values are out of range";
     }
     return NULL;
 }
 
+static const char *places_check(const program_plan *plan, const step *s) {
+    size_t window = 0, at = 0;
+    for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++)
+        if (o->code == OP_ATTENTION) window = MAX(window, (size_t)o->window);
+    for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
+        size_t passed = first_visible_key((size_t)part->position, window) / PAGE_TOKENS;
+        for (store_kind kind = 0; kind < STORE_COUNT; kind++) {
+            size_t end = at + span_places(plan, part, kind);
+            if (end > s->place_count) return "wrong number of pages";
+            for (size_t i = at + (kind == STORE_WINDOW_PAGES ? passed : 0); i < end; i++)
+                if (s->places[i] < 0 || (size_t)s->places[i] >= plan->stores[kind].count)
+                    return "page or cell out of range";
+            at = end;
+        }
+    }
+    return at == s->place_count ? NULL : "wrong number of pages";
+}
+
 const char *step_check(const program_plan *plan, const step *s) {
-    size_t rows = 0, wanted_rows = 0, pages = 0;
+    size_t rows = 0, wanted_rows = 0;
     int32_t longest = 0;
     for (const span *part = s->spans; part < s->spans + s->span_count; part++) {
         if (part->rows < 1 || part->position < 0 || part->position > INT32_MAX - part->rows ||
@@ -115,18 +139,15 @@ const char *step_check(const program_plan *plan, const step *s) {
             return "span out of range";
         rows += (size_t)part->rows;
         wanted_rows += (size_t)part->wanted_rows;
-        pages += span_pages(part);
         longest = MAX(longest, part->position + part->rows);
     }
     if (rows != s->rows || rows > plan->max_rows) return "wrong number of tokens";
-    if (pages != s->page_count) return "wrong number of pages";
     if (wanted_rows * buffer_width(plan, 0) != s->output_floats) return "wrong size of output";
-    for (size_t i = 0; i < pages; i++)
-        if (s->pages[i] < 0 || (size_t)s->pages[i] >= plan->page_count) return "page out of range";
     for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++) {
         if (o->code == OP_PLACE && longest > o->size) return "position out of range";
         for (size_t row = 0; o->code == OP_EMBED && row < rows; row++)
             if (s->tokens[row] < 0 || s->tokens[row] >= o->size) return "token out of range";
     }
-    return taps_check(plan, s, wanted_rows);
+    const char *fault = places_check(plan, s);
+    return fault ? fault : taps_check(plan, s, wanted_rows);
 }

@@ -16,10 +16,10 @@ typedef struct {
     size_t rows, inputs, channels, output_stride;
 } panel_product;
 
-/* A query, and how many keys it may see from position 0. */
+/* A query, and the positions of the keys that it may see. */
 typedef struct {
     const float *vector;
-    size_t visible_keys;
+    size_t first_key, end_key;
 } query;
 
 /* One key head's state for one sequence. */
@@ -57,6 +57,7 @@ typedef struct {
     void (*layer_norm)(const float *input, const float *gain, const float *bias, size_t size,
                        float epsilon, float *out);
     void (*gelu)(const float *input, size_t size, float *out);
+    void (*gelu_tanh)(const float *input, size_t size, float *out);
     void (*pool_rows)(pooling, const float *input, size_t rows, size_t size, float *out);
     void (*unit_length)(const float *input, size_t size, float shortest, float *out);
 
@@ -65,10 +66,11 @@ typedef struct {
      * sums[i * size]. */
     void (*attend)(const key_head *, size_t segment, const query *, size_t count,
                    softmax_total *totals, float *sums);
-    /* Folds the next segment's result into the running one, which segment 0 starts. */
-    void (*merge)(const key_head *, size_t segment, softmax_total next, const float *next_sum,
+    /* Folds the next segment's result into the running one, or starts that. */
+    void (*merge)(const key_head *, bool starts, softmax_total next, const float *next_sum,
                   softmax_total *total, float *sum);
-    void (*normalize)(softmax_total total, size_t size, float *sum);
+    /* A sink is a score, already scaled, whose value is zero. NULL for none. */
+    void (*normalize)(const key_head *, softmax_total total, const float *sink, float *sum);
 
     float (*largest)(const float *logits, size_t count);
     /* Sums exp((logit - largest) * scale), and stores each term unless `terms` is NULL. */

@@ -7,7 +7,7 @@
 
 static const char PROGRAM[] = "furca.program";
 
-enum { PLAN_VIEWS = 4, STEP_VIEWS = 6 };
+enum { PLAN_VIEWS = 3 + STORE_COUNT, STEP_VIEWS = 6 };
 
 typedef struct {
     program *program;
@@ -107,12 +107,13 @@ static void drop_capsule(PyObject *capsule) { drop(PyCapsule_GetPointer(capsule,
 static PyObject *create_program(PyObject *module, PyObject *args) {
     const kernels *set;
     int threads;
-    Py_ssize_t page_bytes, max_rows;
+    Py_ssize_t unit_bytes[STORE_COUNT] = {0}, max_rows;
     held_program *held = PyMem_Calloc(1, sizeof *held);
     if (!held) return PyErr_NoMemory();
     Py_buffer *v = held->views;
-    if (!PyArg_ParseTuple(args, "O&iy*y*y*w*nn", to_kernels, &set, &threads, &v[0], &v[1], &v[2],
-                          &v[3], &page_bytes, &max_rows)) {
+    if (!PyArg_ParseTuple(args, "O&iy*y*y*w*nn|w*nw*n", to_kernels, &set, &threads, &v[0], &v[1],
+                          &v[2], &v[3], &unit_bytes[0], &max_rows, &v[4], &unit_bytes[1], &v[5],
+                          &unit_bytes[2])) {
         PyMem_Free(held);
         return NULL;
     }
@@ -120,9 +121,10 @@ static PyObject *create_program(PyObject *module, PyObject *args) {
         .ops = v[0].buf, .op_count = count_of(&v[0], sizeof(op)),
         .widths = v[1].buf, .buffer_count = count_of(&v[1], sizeof(int64_t)),
         .weights = v[2].buf, .weight_bytes = count_of(&v[2], 1),
-        .pages = v[3].buf, .page_count = page_bytes > 0 ? count_of(&v[3], (size_t)page_bytes) : 0,
-        .page_bytes = (size_t)page_bytes, .max_rows = (size_t)max_rows,
+        .max_rows = (size_t)max_rows,
     };
+    for (int i = 0; i < STORE_COUNT; i++)
+        plan.stores[i] = store_in(v[3 + i].buf, count_of(&v[3 + i], 1), (size_t)unit_bytes[i]);
     PyObject *capsule = NULL;
     const char *fault = aligned(v, PLAN_VIEWS, 8) ? program_check(&plan) : "misaligned memory";
     if (fault) refuse(fault);
@@ -142,7 +144,7 @@ static PyObject *run(PyObject *module, PyObject *args) {
     step s = {
         .tokens = v[0].buf, .rows = count_of(&v[0], sizeof(int32_t)),
         .spans = v[1].buf, .span_count = count_of(&v[1], sizeof(span)),
-        .pages = v[2].buf, .page_count = count_of(&v[2], sizeof(int32_t)),
+        .places = v[2].buf, .place_count = count_of(&v[2], sizeof(int32_t)),
         .output = v[3].buf, .output_floats = count_of(&v[3], sizeof(float)),
         .taps = v[4].buf, .tap_count = count_of(&v[4], sizeof(tap)),
         .values = v[5].buf, .value_floats = count_of(&v[5], sizeof(float)),

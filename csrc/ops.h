@@ -33,6 +33,13 @@ static inline const void *weights_at(const op_call *call, int64_t offset) {
     return call->program->plan.weights + offset;
 }
 
+/* This operation's part of a span's cell. It holds anything at all when the span starts at 0. */
+static inline void *cell_of(const op_call *call, size_t span_index) {
+    const store *cells = &call->program->plan.stores[STORE_CELLS];
+    size_t cell = (size_t)*call->program->places[span_index][STORE_CELLS];
+    return cells->memory + cell * cells->bytes + call->op->state_offset;
+}
+
 void run_rowwise(const op_call *);
 
 /* Also runs the linear operations right after it that read the same input. Returns how many ran. */

@@ -25,8 +25,9 @@ static bool allocate_buffers(program *self) {
     self->positions = calloc(plan->max_rows, sizeof(int32_t));
     self->wanted = calloc(plan->max_rows, sizeof(int32_t));
     self->span_starts = calloc(plan->max_rows, sizeof(int32_t));
+    self->places = calloc(plan->max_rows, sizeof *self->places);
     return self->quantized && self->attention && self->positions && self->wanted &&
-           self->span_starts;
+           self->span_starts && self->places;
 }
 
 program *program_create(const program_plan *plan, const kernels *set, int threads) {
@@ -49,6 +50,7 @@ void program_destroy(program *self) {
     free(self->positions);
     free(self->wanted);
     free(self->span_starts);
+    free(self->places);
     free(self);
 }
 
@@ -67,9 +69,20 @@ static size_t index_rows(program *self, const step *s) {
     return wanted_rows;
 }
 
+static void index_places(program *self, const step *s) {
+    const int32_t *next = s->places;
+    for (size_t i = 0; i < s->span_count; i++) {
+        for (store_kind kind = 0; kind < STORE_COUNT; kind++) {
+            self->places[i][kind] = next;
+            next += span_places(&self->plan, &s->spans[i], kind);
+        }
+    }
+}
+
 void program_run(program *self, const step *s) {
     fenv_t mode = float_mode_enter();
     size_t wanted_rows = index_rows(self, s);
+    index_places(self, s);
     self->buffers[0] = s->output;
     size_t taps_done = run_taps(self, s, 0, s->first_op);
     const op *ops = self->plan.ops;

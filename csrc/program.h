@@ -13,16 +13,18 @@ typedef enum {
     OP_RMS_NORM,      /* over each `size` values, with gain `weight` and epsilon `scalar` */
     OP_LINEAR,        /* input times `weight`, plus `bias` unless that is negative */
     OP_ROTATE,        /* each head of input 0 by the angles of input 1 */
-    OP_ATTENTION,     /* of queries, keys and values in heads of `size`; scores times `scalar` */
+    OP_ATTENTION,     /* of queries, keys and values in heads of `size`; scores times `scalar`;
+                       * `weight`, unless negative, has each head's score for a sink */
     OP_SILU_MULTIPLY, /* silu(input 0) * input 1 */
     OP_ADD,
     OP_SELECT,        /* the wanted rows of the input */
     OP_PLACE,         /* input plus `bias` plus the position's row of `weight` (`size` rows) */
     OP_LAYER_NORM,    /* with gain `weight`, `bias` and epsilon `scalar` */
-    OP_GELU,
+    OP_GELU,          /* its tanh form if `size` is 1 */
     OP_MUTUAL_ATTENTION, /* like OP_ATTENTION, but a row also sees the later rows of its span */
     OP_POOL,          /* each wanted row with those before it in its span, by the pooling `size` */
     OP_UNIT_LENGTH,   /* the input over its length, or over `scalar` if that is more */
+    OP_INPUT,         /* zeros, for a tap to write over */
     OP_COUNT
 } op_code;
 
@@ -31,20 +33,32 @@ typedef struct {
     int64_t wanted_rows_only;
     int64_t format, weight, bias; /* weight and bias are byte offsets into the weights */
     int64_t size;
-    int64_t page_offset; /* where this attention's state starts in a page, in bytes */
+    int64_t window;       /* the most keys that a query sees, its own included; 0 for all */
+    int64_t state_offset; /* where its state starts in a page or cell, in bytes */
     double scalar;
 } op;
 
-/* One sequence's part of a step. Its pages follow those of the span before it. */
+/* State lies in three stores of equal units: pages for attention, pages for attention with a
+ * window, and cells, of which a sequence has one whatever its length. */
+typedef enum { STORE_PAGES, STORE_WINDOW_PAGES, STORE_CELLS, STORE_COUNT } store_kind;
+
+typedef struct {
+    uint8_t *memory;
+    size_t count, bytes; /* bytes in a unit: 0 if the program has no such state */
+} store;
+
+/* One sequence's part of a step. Its places, which are the numbers of its units in each store in
+ * turn, follow those of the span before it. A page that no window reaches is never touched. */
 typedef struct {
     int32_t rows, position;
     int32_t wanted_rows; /* how many of its last rows need the program's output */
 } span;
 
-typedef enum { TAP_READ, TAP_MULTIPLY, TAP_ADD, TAP_SET, TAP_COUNT } tap_action;
+typedef enum { TAP_READ, TAP_MULTIPLY, TAP_ADD, TAP_SET, TAP_WRITE, TAP_COUNT } tap_action;
 
 /* Reads or edits some rows of an operation's output, before anything else sees them. A read fills
- * the step's `values` from `offset` on. An edit applies the one row there to each of its rows. */
+ * the step's `values` from `offset` on. A write does the reverse. Any other edit applies the one
+ * row there to each of its rows. */
 typedef struct {
     int32_t op, action;
     int32_t first_row, rows; /* among the wanted rows, if the operation runs only on those */
@@ -58,8 +72,8 @@ typedef struct {
     size_t buffer_count;
     const uint8_t *weights;
     size_t weight_bytes;
-    uint8_t *pages;
-    size_t page_count, page_bytes, max_rows;
+    store stores[STORE_COUNT];
+    size_t max_rows;
 } program_plan;
 
 typedef struct {
@@ -67,8 +81,8 @@ typedef struct {
     size_t rows;
     const span *spans;
     size_t span_count;
-    const int32_t *pages;
-    size_t page_count;
+    const int32_t *places;
+    size_t place_count;
     float *output;
     size_t output_floats;
     const tap *taps; /* in the order of their operations */
@@ -87,6 +101,7 @@ typedef struct {
     struct attention_scratch *attention;
     int32_t *positions, *wanted; /* for each row of the step, and for each wanted row */
     int32_t *span_starts;        /* for each wanted row, the first row of its span */
+    const int32_t *(*places)[STORE_COUNT]; /* for each span */
 } program;
 
 /* Each returns what is wrong, or NULL. */
@@ -100,8 +115,21 @@ void program_destroy(program *);
 /* Takes a checked step. */
 void program_run(program *, const step *);
 
-static inline size_t span_pages(const span *s) {
-    return divide_up((size_t)s->position + (size_t)s->rows, PAGE_TOKENS);
+static inline store store_in(void *memory, size_t total_bytes, size_t unit_bytes) {
+    return (store){memory, unit_bytes ? total_bytes / unit_bytes : 0, unit_bytes};
+}
+
+static inline size_t span_places(const program_plan *plan, const span *s, store_kind kind) {
+    if (plan->stores[kind].bytes == 0) return 0;
+    return kind == STORE_CELLS ? 1 : divide_up((size_t)s->position + (size_t)s->rows, PAGE_TOKENS);
+}
+
+static inline store_kind attention_store(const op *o) {
+    return o->window ? STORE_WINDOW_PAGES : STORE_PAGES;
+}
+
+static inline size_t first_visible_key(size_t position, size_t window) {
+    return window && position >= window ? position + 1 - window : 0;
 }
 
 static inline size_t buffer_width(const program_plan *plan, int64_t buffer) {

@@ -54,7 +54,10 @@ static void run_row(const op_call *call, size_t row) {
         p->kernels->layer_norm(input_row(call, 0, row), weights_at(call, o->weight),
                                weights_at(call, o->bias), width, scalar, out);
         break;
-    case OP_GELU: p->kernels->gelu(input_row(call, 0, row), width, out); break;
+    case OP_GELU:
+        (size ? p->kernels->gelu_tanh : p->kernels->gelu)(input_row(call, 0, row), width, out);
+        break;
+    case OP_INPUT: memset(out, 0, width * sizeof *out); break;
     case OP_POOL:
         p->kernels->pool_rows((pooling)size, input_row(call, 0, (size_t)p->span_starts[row]),
                               (size_t)(p->wanted[row] - p->span_starts[row]) + 1, width, out);

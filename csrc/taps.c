@@ -11,6 +11,10 @@ static void run_tap(const program *p, const tap *t, float *values) {
         memmove(values, row, rows * width * sizeof *row);
         return;
     }
+    if (t->action == TAP_WRITE) {
+        memmove(row, values, rows * width * sizeof *row);
+        return;
+    }
     for (; rows; rows--, row += width) {
         if (t->action == TAP_SET) memmove(row, values, width * sizeof *row);
         else if (t->action == TAP_ADD) for (size_t i = 0; i < width; i++) row[i] += values[i];

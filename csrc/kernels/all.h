@@ -47,6 +47,7 @@ const kernels TABLE(ISA) = {
     .add = add,
     .layer_norm = layer_norm,
     .gelu = gelu,
+    .gelu_tanh = gelu_tanh,
     .pool_rows = pool_rows,
     .unit_length = unit_length,
     .remember = remember,

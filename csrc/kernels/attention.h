@@ -84,28 +84,32 @@ INLINE void sum_values(int count, const key_head *head, size_t first_page, size_
     }
 }
 
-/* Turns the first `visible` scores into weights, and the rest of the first `keys` into 0. */
-static softmax_total weigh(float *scores, size_t visible, size_t keys, float scale) {
+/* Turns the scores from `hidden` to `visible` into weights, and the other `keys` into 0. */
+static softmax_total weigh(float *scores, size_t hidden, size_t visible, size_t keys, float scale) {
+    for (size_t key = 0; key < hidden; key++) scores[key] = -INFINITY;
     softmax_total total = {largest(scores, visible), 0};
     total.weight = exponentiate(scores, visible, total.largest_score, scale, scores);
     for (size_t key = visible; key < keys; key++) scores[key] = 0;
     return total;
 }
 
-INLINE size_t visible_in(size_t segment, const query *q) {
-    size_t first = segment * SEGMENT_KEYS;
-    return q->visible_keys > first ? MIN(q->visible_keys - first, SEGMENT_KEYS) : 0;
+INLINE size_t keys_before(size_t position, size_t start, size_t end) {
+    return MIN(MAX(position, start), end) - start;
 }
 
 INLINE void attend_tile(int count, const key_head *head, size_t segment, const query *queries,
                         softmax_total *totals, float *sums) {
     _Alignas(LINE) score_row scores[ATTENTION_QUERIES];
-    size_t keys = visible_in(segment, &queries[count - 1]); /* Queries come in position order. */
-    if (keys == 0) return;
-    score_keys(count, head, segment * SEGMENT_PAGES, keys, queries, scores);
+    /* Queries come in position order. */
+    size_t page = MAX(segment * SEGMENT_PAGES, queries[0].first_key / PAGE_TOKENS);
+    size_t start = page * PAGE_TOKENS;
+    size_t end = MIN((segment + 1) * SEGMENT_KEYS, queries[count - 1].end_key);
+    if (start >= end) return;
+    score_keys(count, head, page, end - start, queries, scores);
     for (int q = 0; q < count; q++)
-        totals[q] = weigh(scores[q], visible_in(segment, &queries[q]), keys, head->scale);
-    sum_values(count, head, segment * SEGMENT_PAGES, keys, scores, sums);
+        totals[q] = weigh(scores[q], keys_before(queries[q].first_key, start, end),
+                          keys_before(queries[q].end_key, start, end), end - start, head->scale);
+    sum_values(count, head, page, end - start, scores, sums);
 }
 
 static void attend(const key_head *head, size_t segment, const query *queries, size_t count,
@@ -116,9 +120,9 @@ static void attend(const key_head *head, size_t segment, const query *queries, s
 #undef TILE_OF
 }
 
-static void merge(const key_head *head, size_t segment, softmax_total next, const float *next_sum,
+static void merge(const key_head *head, bool starts, softmax_total next, const float *next_sum,
                   softmax_total *total, float *sum) {
-    if (segment == 0) {
+    if (starts) {
         *total = next;
         memcpy(sum, next_sum, head->size * sizeof *sum);
         return;
@@ -132,9 +136,13 @@ static void merge(const key_head *head, size_t segment, softmax_total next, cons
         vf_store(sum + d, vf_fma(vf_load(next_sum + d), added, vf_mul(vf_load(sum + d), kept)));
 }
 
-static void normalize(softmax_total total, size_t size, float *sum) {
+static void normalize(const key_head *head, softmax_total total, const float *sink, float *sum) {
+    if (sink) {
+        float lead = *sink - total.largest_score * head->scale;
+        total.weight += vf_first(vf_exp(vf_min(vf_set(lead), vf_set(60))));
+    }
     /* Adding 0 clears the sign of a zero, the one bit that a hidden key could have touched. */
     vf scale = vf_set(1 / total.weight);
-    for (size_t d = 0; d < size; d += LANES)
+    for (size_t d = 0; d < head->size; d += LANES)
         vf_store(sum + d, vf_add(vf_mul(vf_load(sum + d), scale), vf_set(0)));
 }

@@ -32,6 +32,16 @@ static void gelu(const float *input, size_t size, float *out) {
     }
 }
 
+/* (1 + tanh u) / 2 is the logistic function of 2u. */
+static void gelu_tanh(const float *input, size_t size, float *out) {
+    for (size_t i = 0; i < size; i += LANES) {
+        vf x = vf_load(input + i);
+        vf slope = vf_fma(vf_mul(x, x), vf_set(-0.0713548163f), vf_set(-1.59576912f));
+        vf falling = vf_exp(vf_min(vf_mul(x, slope), vf_set(60)));
+        vf_store(out + i, vf_div(x, vf_add(falling, vf_set(1))));
+    }
+}
+
 /* A lane is a dimension, and rows fold in order. */
 static void pool_rows(pooling mode, const float *input, size_t rows, size_t size, float *out) {
     if (mode == POOL_LAST) input += (rows - 1) * size;

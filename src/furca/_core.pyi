@@ -42,13 +42,17 @@ def create_program(
     pages: _Memory,
     page_bytes: int,
     max_rows: int,
+    window_pages: _Memory = ...,
+    window_page_bytes: int = 0,
+    cells: _Memory = ...,
+    cell_bytes: int = 0,
     /,
 ) -> Program: ...
 def run(
     program: Program,
     tokens: _Memory,
     spans: _Memory,
-    pages: _Memory,
+    places: _Memory,
     output: _Memory,
     taps: _Memory = ...,
     values: _Memory = ...,

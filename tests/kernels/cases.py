@@ -113,19 +113,25 @@ def gated_sum(isa):
     return sketch.run(isa, [5]), true, 8 * ROUNDING * np.abs(true) + 1e-20
 
 
-def attention(isa, size, group, key_heads, chunks, loudness=1):
+def attention(isa, size, group, key_heads, chunks, loudness=1, window=0, sinks=None):
     count = sum(chunks)
     q = _noise(9, count, key_heads * group * size)
     k, v = (_noise(seed, count, key_heads * size) * loudness for seed in (10, 11))
     sketch = Sketch()
     tables = [sketch.table(rows) for rows in (q, k, v)]
-    sketch.show(sketch.op(Code.ATTENTION, q.shape[1], *tables, size=size, scalar=2 / size**0.5))
+    details = {"size": size, "scalar": 2 / size**0.5, "window": window}
+    if sinks:
+        details["weight"] = sketch.tensor(np.array(sinks))
+    sketch.show(sketch.op(Code.ATTENTION, q.shape[1], *tables, **details))
     k, v = (np.clip(x, -65504, 65504).astype(np.float16).astype(float) for x in (k, v))
     k, v = (x.reshape(count, key_heads, size).repeat(group, 1).transpose(1, 0, 2) for x in (k, v))
     scores = q.reshape(count, -1, size).transpose(1, 0, 2) @ k.transpose(0, 2, 1) * 2 / size**0.5
-    scores = np.where(np.tri(count), scores, -np.inf)
-    weights = np.exp(scores - scores.max(2, keepdims=True))
-    true = (weights / weights.sum(2, keepdims=True) @ v).transpose(1, 0, 2).reshape(q.shape)
+    scores = np.where(np.tri(count) - np.tri(count, k=-(window or count)), scores, -np.inf)
+    top = scores.max(2, keepdims=True)
+    weights, sunk = np.exp(scores - top), np.exp(np.reshape(sinks or -np.inf, (-1, 1, 1)) - top)
+    true = (
+        (weights / (weights.sum(2, keepdims=True) + sunk) @ v).transpose(1, 0, 2).reshape(q.shape)
+    )
     return sketch.run(isa, chunks), true, 2e-5 * loudness
 
 
@@ -156,6 +162,14 @@ def gelu(isa):
     true = x * np.vectorize(math.erfc)(x.astype(float) / -math.sqrt(2)) / 2
     allowed = 3e-7 * np.minimum(np.abs(x), 6) + 1e-40
     return sketch.run(isa, [10]), true, allowed
+
+
+def gelu_tanh(isa):
+    x = as_bf16([*np.linspace(-12, 12, 634), -1e9, 1e30, -20, 20, 0, 1e-39]).reshape(10, 64)
+    sketch, wide = Sketch(), x.astype(float)
+    sketch.show(sketch.op(Code.GELU, 64, sketch.table(x), size=1))
+    true = wide * (1 + np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))) / 2
+    return sketch.run(isa, [10]), true, 3e-7 * np.minimum(np.abs(x), 6) + 1e-40
 
 
 def mutual_attention(isa, size, heads, lengths):
@@ -204,6 +218,7 @@ CASES = {
     "placing": placing,
     "layer norm": layer_norm,
     "gelu": gelu,
+    "gelu in its tanh form": gelu_tanh,
     **{f"pooling {mode.name}": partial(pooling, mode=mode, unit=False) for mode in Pooling},
     "unit length": partial(pooling, mode=Pooling.MEAN, unit=True),
     **{
@@ -219,6 +234,10 @@ CASES = {
         for name, size, group, heads, more in [
             ("in every tile", 32, 1, 2, {"chunks": [*range(1, 10), 128, 80, 5, 1, 2, 8]}),
             ("in three segments", 32, 3, 1, {"chunks": [128, 127, 1, 1, 128, 126, 1, 1, 20]}),
+            ("in a window", 32, 2, 1, {"chunks": [128, 127, 1, 1, 128, 1, 9], "window": 45}),
+            ("in a wide window", 32, 1, 2, {"chunks": [128] * 4 + [99, 1, 2], "window": 300}),
+            ("to itself alone", 32, 1, 1, {"chunks": [70, 1], "window": 1}),
+            ("with sinks", 32, 2, 2, {"chunks": [128, 128, 9, 1], "sinks": [-90, 0, 5, 200]}),
             ("of odd shape", 96, 7, 1, {"chunks": [33, 1, 2]}),
             ("of the widest head", 512, 1, 1, {"chunks": [9, 1]}),
             ("of the largest group", 32, 64, 1, {"chunks": [3, 1]}),

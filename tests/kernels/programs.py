@@ -66,6 +66,10 @@ class Sketch:
             "pages": np.full(page_count * page_bytes, 0xFF, np.uint8),  # NaN until written
             "page_bytes": page_bytes,
             "max_rows": MAX_ROWS,
+            "window_pages": np.full(page_count * program.window_page_bytes, 0xFF, np.uint8),
+            "window_page_bytes": program.window_page_bytes,
+            "cells": np.full(page_count * program.cell_bytes, 0xFF, np.uint8),
+            "cell_bytes": program.cell_bytes,
         }
 
     def run_texts(self, isa, lengths, *, wanted=None):
@@ -90,8 +94,12 @@ class Sketch:
             stop = start + rows
             tokens = np.arange(start, stop, dtype=np.int32)
             span = np.array([rows, position + start, rows], np.int32)
-            _core.run(
-                program, tokens, span, pages[: pages_for(position + stop)], output[start:stop]
-            )
+            places = pages[: pages_for(position + stop)].tolist()
+            if window := arguments["ops"]["window"].max():
+                passed = max(position + start + 1 - window, 0) // _core.PAGE_TOKENS
+                places += [-1] * passed + places[passed:]
+            if arguments["cell_bytes"]:
+                places.append(page_count - 1)
+            _core.run(program, tokens, span, np.array(places, np.int32), output[start:stop])
             start = stop
         return output

@@ -38,8 +38,10 @@ class _RemoteCore:
 
     def run(self, program, tokens, spans, pages, output, taps=b"", values=None, first_op=0):
         values = bytearray() if values is None else values
-        self._call("run", *program, tokens, spans, pages, output, taps, values, first_op)
-        for memory in (program[4], output, values):
+        stores = (*program[7:], bytearray(), 0, bytearray(), 0)[:4]
+        step = tokens, spans, pages, output, taps, values, first_op
+        self._call("run", *program[:7], *step, *stores)
+        for memory in (program[4], output, values, stores[0], stores[2]):
             self._answer_into(memory)
 
     def draw(self, isa, logits, temperature, top_k, top_p, min_p, surprise, random):

@@ -26,7 +26,7 @@ def every_operation(isa=BEST):
     x = s.op(Code.LAYER_NORM, 64, x, weight=s.tensor(noise(64)), bias=s.tensor(noise(64)), scalar=1)
     mixed = s.op(Code.MUTUAL_ATTENTION, 64, s.op(Code.GELU, 64, x), k, k, size=32, scalar=0.1)
     pooled = s.op(Code.UNIT_LENGTH, 64, s.op(Code.POOL, 64, mixed), scalar=1e-12)
-    x = s.op(Code.ADD, 64, x, pooled)
+    x = s.op(Code.ADD, 64, s.op(Code.ADD, 64, x, s.op(Code.INPUT, 64)), pooled)
     s.linear(x, noise((40, 64)), Format.Q8, bias=noise(40))
     return s.arguments(isa, 2, page_count=3)
 
@@ -67,7 +67,10 @@ def test_the_sample_program_uses_every_operation_and_runs():
         (Code.LINEAR, "weight", 2**63 - 64),
         (Code.LINEAR, "bias", 1 << 30),
         (Code.ATTENTION, "size", 64),
-        (Code.ATTENTION, "page_offset", 4096 + 64),
+        (Code.ATTENTION, "window", 8),
+        (Code.ATTENTION, "window", -1),
+        (Code.ATTENTION, "weight", 1 << 30),
+        (Code.ATTENTION, "state_offset", 4096 + 64),
         (Code.ATTENTION, "wanted_rows_only", 1),
         (Code.SELECT, "wanted_rows_only", 0),
         (Code.PLACE, "size", 1 << 20),
@@ -76,7 +79,7 @@ def test_the_sample_program_uses_every_operation_and_runs():
         (Code.LAYER_NORM, "weight", 1 << 30),
         (Code.LAYER_NORM, "bias", -1),
         (Code.GELU, "output", 0),
-        (Code.MUTUAL_ATTENTION, "page_offset", 4096 + 64),
+        (Code.MUTUAL_ATTENTION, "state_offset", 4096 + 64),
         (Code.MUTUAL_ATTENTION, "wanted_rows_only", 1),
         (Code.POOL, "size", len(Pooling)),
         (Code.POOL, "wanted_rows_only", 0),
@@ -155,7 +158,8 @@ def tapped(program, taps, floats, first_op=0):
         {"taps": [(-1, 0, 0, 1, 0)]},
         {"taps": [(99, 0, 0, 1, 0)]},
         {"taps": [(2, 1, 0, 1, 0), (0, 1, 0, 1, 0)]},
-        {"taps": [(0, 4, 0, 1, 0)]},
+        {"taps": [(0, 5, 0, 1, 0)]},
+        {"taps": [(0, 4, 0, 3, 1)]},
         {"taps": [(0, 0, -1, 1, 0)]},
         {"taps": [(0, 0, 0, 0, 0)]},
         {"taps": [(0, 1, 1, 3, 0)]},
@@ -223,7 +227,7 @@ def test_random_changes_to_a_program_are_refused_or_harmless(isa):
     for _ in range(1500):
         ops, widths = sound["ops"].copy(), sound["widths"].copy()
         for _ in range(random.integers(1, 3)):
-            column = [widths, *(ops[f] for f in [*INDEX_FIELDS, "page_offset"])][
+            column = [widths, *(ops[f] for f in [*INDEX_FIELDS, "state_offset"])][
                 random.integers(10)
             ]
             column.flat[random.integers(column.size)] = random.choice(values)

@@ -41,10 +41,10 @@ class Tap(NamedTuple):
     """A read or an edit of a point, at some of a work's tokens."""
 
     point: str
-    action: Literal["read", "multiply", "add", "set"]
+    action: Literal["read", "multiply", "add", "set", "write"]
     rows: range
     values: NDArray[np.float32]
-    """For a read, a row for each token, which the backend fills. For an edit, one row for all."""
+    """A row for each token for a write, or for a read to fill. Otherwise one row for all."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@
 #include "ops.h"
 #include "sampler.h"
 
-enum { MAX_ARGUMENTS = 16 };
+enum { MAX_ARGUMENTS = 24 };
 
 typedef struct {
     void *data;
@@ -54,19 +54,21 @@ static void call_pack(const kernels *set, const argument *a) {
     answer(a[4].data, a[4].bytes);
 }
 
-/* Takes the arguments of create_program, then those of run. */
+/* Takes the required arguments of create_program, those of run, then the other two stores. */
 static void call_run(const kernels *set, const argument *a) {
     program_plan plan = {
         .ops = a[1].data, .op_count = a[1].bytes / sizeof(op),
         .widths = a[2].data, .buffer_count = a[2].bytes / sizeof(int64_t),
         .weights = a[3].data, .weight_bytes = a[3].bytes,
-        .pages = a[4].data, .page_count = a[4].bytes / whole(a[5]),
-        .page_bytes = whole(a[5]), .max_rows = whole(a[6]),
+        .stores = {store_in(a[4].data, a[4].bytes, whole(a[5])),
+                   store_in(a[14].data, a[14].bytes, whole(a[15])),
+                   store_in(a[16].data, a[16].bytes, whole(a[17]))},
+        .max_rows = whole(a[6]),
     };
     step s = {
         .tokens = a[7].data, .rows = a[7].bytes / sizeof(int32_t),
         .spans = a[8].data, .span_count = a[8].bytes / sizeof(span),
-        .pages = a[9].data, .page_count = a[9].bytes / sizeof(int32_t),
+        .places = a[9].data, .place_count = a[9].bytes / sizeof(int32_t),
         .output = a[10].data, .output_floats = a[10].bytes / sizeof(float),
         .taps = a[11].data, .tap_count = a[11].bytes / sizeof(tap),
         .values = a[12].data, .value_floats = a[12].bytes / sizeof(float), .first_op = whole(a[13]),
@@ -78,6 +80,8 @@ static void call_run(const kernels *set, const argument *a) {
     answer(a[4].data, a[4].bytes);
     answer(a[10].data, a[10].bytes);
     answer(a[12].data, a[12].bytes);
+    answer(a[14].data, a[14].bytes);
+    answer(a[16].data, a[16].bytes);
 }
 
 static void call_draw(const kernels *set, const argument *a) {

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from furca import _core
 from furca.backends.native.memory import memory_errors
 from furca.backends.native.program import Program
+from furca.backends.native.slots import blank_slots
 from furca.backends.native.taps import Sites, TapTable
-from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, pages_for
+from furca.backends.pages import PagedBackend, PagedState, pages_for
 from furca.backends.seam import Abilities, Cue, Logits, Tap, Work
 from furca.core.captures import Point
 
@@ -27,7 +28,6 @@ class NativeBackend(PagedBackend):
         program: Program,
         weights: memoryview,
         *,
-        head_size: int,
         page_count: int,
         isa: str,
         threads: int,
@@ -36,7 +36,7 @@ class NativeBackend(PagedBackend):
         self.vocabulary_size = int(program.widths[0])
         self.points: Mapping[str, Point] = {point.name: point for point in program.points}
         self._sites = Sites(program)
-        self._head_size = head_size
+        self._page_heads = program.page_heads
         with memory_errors(threads):
             self._program = _core.create_program(
                 isa,
@@ -68,9 +68,7 @@ class NativeBackend(PagedBackend):
         """Runs only the end of the program, which has no attention and so touches no page."""
         rows, last = len(residuals), self._sites.last_residual
         table = TapTable(self._sites)
-        table.add(
-            rows, rows, [Tap(last, "set", range(i, i + 1), residuals[i]) for i in range(rows)]
-        )
+        table.add(rows, rows, [Tap(last, "write", range(rows), residuals)])
         tokens, pages = np.zeros(rows, np.int32), np.zeros(pages_for(rows), np.int32)
         logits = np.empty((rows, self.vocabulary_size), np.float32)
         with table.arguments() as taps:
@@ -97,7 +95,4 @@ class NativeBackend(PagedBackend):
         return logits
 
     def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
-        size = self._head_size
-        halves = page.view(np.uint16)
-        halves.reshape(-1, 2, size, PAGE_TOKENS)[:, 0, :, first_slot:] = 0
-        halves.reshape(-1, 2, PAGE_TOKENS, size)[:, 1, first_slot:] = 0
+        blank_slots(page, self._page_heads, first_slot)

@@ -29,6 +29,7 @@ class Code(IntEnum):
     MUTUAL_ATTENTION = 12
     POOL = 13
     UNIT_LENGTH = 14
+    INPUT = 15
 
 
 class Pooling(IntEnum):
@@ -84,6 +85,9 @@ class Value:
     bias: Tensor | None = None
     size: int = 0
     scalar: float = 0.0
+    window: int = 0
+    cell_bytes: int = 0
+    """The state that it keeps for a sequence of any length."""
 
 
 class Graph:
@@ -102,6 +106,10 @@ class Graph:
     def embed(self, name: str, vocabulary_size: int, width: int) -> Value:
         table = Tensor(f"{name}.weight", (vocabulary_size, width), self._sensitive_format)
         return self._record(Value(Code.EMBED, width, weight=table, size=vocabulary_size))
+
+    def input(self, width: int) -> Value:
+        """Rows that the caller gives, by writing to the point that this is made."""
+        return self._record(Value(Code.INPUT, width))
 
     def angles(self, frequencies: NDArray[np.float32], scale: float) -> Value:
         table = Tensor("rotary frequencies", frequencies.shape, constant=frequencies.tobytes())
@@ -138,11 +146,26 @@ class Graph:
         return self._record(Value(Code.ROTATE, heads.width, (heads, angles)))
 
     def attention(
-        self, q: Value, k: Value, v: Value, head_size: int, scale: float, *, mutual: bool = False
+        self,
+        q: Value,
+        k: Value,
+        v: Value,
+        head_size: int,
+        scale: float,
+        *,
+        mutual: bool = False,
+        window: int | None = None,
+        sinks: str | None = None,
     ) -> Value:
-        """If it is mutual, a token also sees later ones, so a sequence must be whole in a step."""
+        """Calls on the same keys and values share their state.
+
+        If it is mutual, a token also sees later ones, so a sequence must be whole in a step. A
+        window counts the token itself. `sinks` is the full name of a tensor with a score a head.
+        """
         code = Code.MUTUAL_ATTENTION if mutual else Code.ATTENTION
-        return self._record(Value(code, q.width, (q, k, v), size=head_size, scalar=scale))
+        scores = Tensor(sinks, (q.width // head_size,)) if sinks else None
+        value = Value(code, q.width, (q, k, v), scores, None, head_size, scale, window or 0)
+        return self._record(value)
 
     def silu_multiply(self, gate: Value, up: Value) -> Value:
         return self._record(Value(Code.SILU_MULTIPLY, gate.width, (gate, up)))
@@ -161,8 +184,8 @@ class Graph:
         gain, bias = (Tensor(f"{name}.{part}", (x.width,)) for part in ("weight", "bias"))
         return self._record(Value(Code.LAYER_NORM, x.width, (x,), gain, bias, scalar=epsilon))
 
-    def gelu(self, x: Value) -> Value:
-        return self._record(Value(Code.GELU, x.width, (x,)))
+    def gelu(self, x: Value, *, tanh: bool = False) -> Value:
+        return self._record(Value(Code.GELU, x.width, (x,), size=tanh))
 
     def pool(self, x: Value, pooling: Pooling) -> Value:
         """Fold a sequence's rows into its last."""

@@ -129,7 +129,6 @@ def load_native(
     backend = NativeBackend(
         program,
         weights.memory,
-        head_size=config.head_size,
         page_count=plan.page_count,
         isa=isa,
         threads=threads,

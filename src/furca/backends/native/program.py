@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca.backends.native.graph import Code, Graph, Tensor, Value
-from furca.backends.pages import PAGE_TOKENS
+from furca.backends.native.slots import StateLayout, head_bytes
 from furca.core.captures import Point
 
 # Names the arithmetic of csrc/ and of the sampler. Raise it with any change that alters a bit.
@@ -27,7 +27,8 @@ OP = np.dtype(
         ("weight", "i8"),
         ("bias", "i8"),
         ("size", "i8"),
-        ("page_offset", "i8"),
+        ("window", "i8"),
+        ("state_offset", "i8"),
         ("scalar", "f8"),
     ]
 )
@@ -43,6 +44,13 @@ class Program:
     """Where each tensor lies in the packed weights, in the order of first use."""
     weight_bytes: int
     page_bytes: int
+    window_page_bytes: int
+    window: int
+    """The longest of any attention, or 0."""
+    cell_bytes: int
+    page_heads: tuple[int, ...]
+    """The size of each key head in a page, in order."""
+    window_page_heads: tuple[int, ...]
     points: Mapping[Point, int]
     """The operation whose output each point is."""
 
@@ -60,7 +68,7 @@ def lay_out(graph: Graph) -> Program:
     wanted_only = set(narrowed.values())
     buffers, widths = _assign_buffers(values)
     offsets: dict[Tensor, int] = {}
-    weight_bytes = page_bytes = scratch_bytes = 0
+    weight_bytes, state = 0, StateLayout()
     ops = []
     for value in values:
         for tensor in (value.weight, value.bias):
@@ -78,30 +86,33 @@ def lay_out(graph: Graph) -> Program:
                 offsets[value.weight] if value.weight else _NONE,
                 offsets[value.bias] if value.bias else _NONE,
                 value.size,
-                page_bytes,
+                value.window,
+                state.place(value),
                 value.scalar,
             )
         )
-        if value.code is Code.ATTENTION:
-            page_bytes += _state_bytes(value)
-        elif value.code is Code.MUTUAL_ATTENTION:  # It keeps nothing, so the next takes its place.
-            scratch_bytes = max(scratch_bytes, page_bytes + _state_bytes(value))
     places = {value: index for index, value in enumerate(values)}
     points = {
         point: places[value if value in places else narrowed[value]]
         for point, value in graph.points.items()
     }
-    tables = np.array(ops, OP), np.array(widths, np.int64)
-    return Program(*tables, offsets, weight_bytes, max(page_bytes, scratch_bytes), points)
-
-
-def _state_bytes(attention: Value) -> int:
-    """In a page: a key and a value for each token, of two bytes a number."""
-    return 2 * 2 * attention.inputs[1].width * PAGE_TOKENS
+    return Program(
+        ops=np.array(ops, OP),
+        widths=np.array(widths, np.int64),
+        offsets=offsets,
+        weight_bytes=weight_bytes,
+        page_bytes=max(sum(map(head_bytes, state.heads)), state.scratch_bytes),
+        window_page_bytes=sum(map(head_bytes, state.window_heads)),
+        window=max(value.window for value in values),
+        cell_bytes=state.cell_bytes,
+        page_heads=tuple(state.heads),
+        window_page_heads=tuple(state.window_heads),
+        points=points,
+    )
 
 
 def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], dict[Value, Value]]:
-    """Rewrite the graph so that what feeds no attention runs only on rows that want output.
+    """Rewrite the graph so that what feeds no state runs only on rows that want output.
 
     Returns the new values, and for the old ones that have one, the value with only those rows.
     """
@@ -109,7 +120,7 @@ def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], dict[Valu
     for value in reversed(values):
         if value.code is Code.POOL:
             every_row.update(value.inputs)
-        elif value in every_row or value.code in _ON_EVERY_ROW or not value.inputs:
+        elif value in every_row or _needs_every_row(value):
             every_row.update((value, *value.inputs))
     ordered: list[Value] = []
     narrowed: dict[Value, Value] = {}
@@ -128,6 +139,10 @@ def _select_wanted_rows(values: Sequence[Value]) -> tuple[list[Value], dict[Valu
         narrowed[value] = dataclasses.replace(value, inputs=inputs)
         ordered.append(narrowed[value])
     return ordered, narrowed
+
+
+def _needs_every_row(value: Value) -> bool:
+    return value.code in _ON_EVERY_ROW or value.cell_bytes > 0 or not value.inputs
 
 
 def _assign_buffers(values: Sequence[Value]) -> tuple[dict[Value, int], list[int]]:

@@ -12,7 +12,7 @@ from furca.backends.native.program import Program
 from furca.backends.seam import Tap
 
 # As `tap_action` in csrc/program.h.
-_ACTIONS = {"read": 0, "multiply": 1, "add": 2, "set": 3}
+_ACTIONS = {"read": 0, "multiply": 1, "add": 2, "set": 3, "write": 4}
 
 
 class Site(NamedTuple):
@@ -27,7 +27,11 @@ class Sites(dict[str, Site]):
     def __init__(self, program: Program) -> None:
         for point, op in program.points.items():
             self[point.name] = Site(op, point.shape[0], bool(program.ops[op]["wanted_rows_only"]))
-        self.last_residual = [each.name for each in program.points if each.space == "residual"][-1]
+        self._residuals = [each.name for each in program.points if each.space == "residual"]
+
+    @property
+    def last_residual(self) -> str:
+        return self._residuals[-1]
 
 
 class TapTable:
@@ -49,8 +53,9 @@ class TapTable:
             if site.wanted_rows_only:  # Nothing depends on the other rows, so they need no edit.
                 start, shift = max(start, first_wanted), self._wanted_rows - first_wanted
             if (count := tap.rows.stop - start) > 0:
-                action = _ACTIONS[tap.action]
-                self._entries.append((site.op, action, start + shift, count, self._place(tap)))
+                skipped = (start - tap.rows.start) * site.width if tap.action == "write" else 0
+                action, at = _ACTIONS[tap.action], self._place(tap) + skipped
+                self._entries.append((site.op, action, start + shift, count, at))
         self._rows += rows
         self._wanted_rows += rows - first_wanted
         return rows - first_wanted
@@ -61,7 +66,7 @@ class TapTable:
         values = np.empty(self._floats, np.float32)
         for tap, at in self._places.values():
             if tap.action != "read":
-                values[at : at + tap.values.size] = tap.values
+                values[at : at + tap.values.size] = tap.values.reshape(-1)
         yield np.array(sorted(self._entries, key=itemgetter(0)), np.int32), values
         for tap, at in self._places.values():
             if tap.action == "read":
@@ -71,7 +76,7 @@ class TapTable:
         site = self._sites.get(tap.point)
         if site is None or not 0 <= tap.rows.start < tap.rows.stop <= rows:
             raise ValueError(f"There is no {tap.point} at {tap.rows} of {rows} tokens.")
-        shape = (len(tap.rows), site.width) if tap.action == "read" else (site.width,)
+        shape = (len(tap.rows), site.width) if tap.action in ("read", "write") else (site.width,)
         if tap.values.shape != shape:
             raise ValueError(f"The values for {tap.point} are not of shape {shape}.")
         return site
