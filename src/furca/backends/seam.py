@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeV
 import numpy as np
 from numpy.typing import NDArray
 
+from furca.backends.vision import Tile, Vision
 from furca.core.captures import Point
 from furca.core.sampling import Sampling
 
@@ -58,6 +59,13 @@ class Work(Generic[S]):
     cue: Cue = ()
     taps: Sequence[Tap] = ()
     """Those of one point apply in this order."""
+    tile: Tile | None = None
+    """If given, the tokens are this tile's, up to its end.
+
+    A step has at most one such work, which does not count towards `step_tokens`.
+    """
+    cache_scope: str | None = None
+    """A tile's embeddings may be kept for later works of this scope. With None they may not."""
 
 
 class Backend(Protocol[S]):
@@ -154,3 +162,5 @@ class Facts:
 class Loaded:
     facts: Facts
     backend: Backend[Any]
+    vision: Vision | None = None
+    """There if the backend's abilities include images."""

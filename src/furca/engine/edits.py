@@ -54,7 +54,7 @@ def edit_taps(eras: tuple[Era, ...], timeline: Timeline, chunk: range) -> Iterat
 def cache_keys(
     eras: tuple[Era, ...], timeline: Timeline, tokens: list[int], start: int
 ) -> list[int]:
-    """From `start` on: each token, with a digest of the edits at its position in the high bits.
+    """From `start` on: each token's key, with a digest of the edits at its position above it.
 
     So state is shared exactly as far as it was steered alike, or not at all.
     """
@@ -67,7 +67,7 @@ def cache_keys(
                 chained[before] = hashlib.sha256(before + edit.digest).digest()
             digests[position] = chained[before]
     return [
-        tokens[position] | int.from_bytes(digests.get(position, b"")[:16]) << 32
+        tokens[position] | int.from_bytes(digests.get(position, b"")[:16]) << 160
         for position in range(start, len(tokens))
     ]
 

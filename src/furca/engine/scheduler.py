@@ -1,4 +1,7 @@
-"""Plans a step. Prefill and decode are both tokens owed, mixed under one token budget."""
+"""Plans a step. Prefill and decode are both tokens owed, mixed under one token budget.
+
+Beside that budget a step takes one tile of an image, so no stream waits for more than one.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,12 +56,16 @@ class Scheduler:
                 prefill_left = 0  # Nobody is admitted ahead of one that waits for memory.
                 continue
             promised_bytes += needed_bytes
+            if _is_at_tile(slot):
+                if not any(map(_is_at_tile, counts)):
+                    counts[slot] = _stretch(slot)
+                continue
             counts[slot] = _chunk(slot, min(tokens_left, prefill_left)) if prefilling else 1
             tokens_left -= counts[slot]
             prefill_left -= counts[slot] if prefilling else 0
         plan = Plan()
         for slot, count in counts.items():  # What later prompts left unused goes to the first.
-            extra = min(slot.tokens_owed - count, tokens_left)
+            extra = min(_stretch(slot) - count, tokens_left)
             tokens_left -= extra
             plan.work[slot] = self._work(slot, count + extra)
         return plan
@@ -93,11 +100,21 @@ class Scheduler:
         probes = sequence.probes
         taps = probes.taps(sequence.timeline, range(start, stop), grant) if probes and grant else ()
         state = self._memory.state_of(slot)
-        return Work(state, sequence.tokens[start:stop], logit_rows, sequence.cue, taps)
+        tile, scope = sequence.stretch_at(start)[0], sequence.origin.cache_scope
+        return Work(state, sequence.tokens[start:stop], logit_rows, sequence.cue, taps, tile, scope)
+
+
+def _is_at_tile(slot: Slot) -> bool:
+    return slot.sequence.stretch_at(slot.computed_tokens)[0] is not None
+
+
+def _stretch(slot: Slot) -> int:
+    """How many of the tokens owed can be in one work."""
+    return slot.sequence.stretch_at(slot.computed_tokens)[1] - slot.computed_tokens
 
 
 def _chunk(slot: Slot, most: int) -> int:
-    return slot.tokens_owed if slot.tokens_owed <= most else most - most // _OVERTAKING_SHARE
+    return _stretch(slot) if _stretch(slot) <= most else most - most // _OVERTAKING_SHARE
 
 
 def _reads_next_for(slot: Slot, other: Slot) -> bool:

@@ -4,10 +4,11 @@ Model state is no part of it, because state can always be recomputed from the to
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from furca.backends.seam import Cue, Logits
+from furca.backends.vision import Tile
 from furca.core.errors import InvalidInputError
 from furca.core.events import CallEnd, EndedBy, FinishReason, Token, TurnEvent
 from furca.core.guide import Guide
@@ -29,6 +30,8 @@ class Origin:
     """As it was before the first token. Only its copies are ever used."""
     cache_scope: str | None = ""
     """State is shared only within a scope. None neither reuses nor keeps any."""
+    tiles: Mapping[int, Tile] = field(default_factory=dict)
+    """By the position at which each starts, in order. A retry's prompt has them in place too."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -84,12 +87,23 @@ class Sequence:
     @property
     def cache_keys(self) -> list[int]:
         """One for each token. Sequences have the same state as far as they have the same keys."""
-        return self.probes.cache_keys(self.tokens, self.timeline) if self.probes else self.tokens
+        keys = self._unsteered_keys
+        return self.probes.cache_keys(keys, self.timeline) if self.probes else keys
 
     @property
     def unsteered_tokens(self) -> list[int]:
-        """Those before the first that an intervention touches."""
-        return self.tokens[: common_length(self.tokens, self.cache_keys)]
+        """The keys of those before the first that an intervention touches."""
+        keys = self._unsteered_keys
+        return keys[: common_length(keys, self.cache_keys)]
+
+    def stretch_at(self, position: int) -> tuple[Tile | None, int]:
+        """The tile that holds a position, or None for text, and where that tile or text ends."""
+        for start, tile in self.origin.tiles.items():
+            if position < start:
+                return None, start
+            if position < start + tile.tokens:
+                return tile, start + tile.tokens
+        return None, len(self.tokens)
 
     def has_prompt_of(self, other: "Sequence") -> bool:
         same_attempt = self.earlier_input_tokens == other.earlier_input_tokens
@@ -195,6 +209,15 @@ class Sequence:
         self.turn += events
         self.ended_by, self.forced = ended_by, None
         return events
+
+    @property
+    def _unsteered_keys(self) -> list[int]:
+        """Each token in 32 bits, with the 128 of its tile's digest above them."""
+        keys = self.tokens.copy() if self.origin.tiles else self.tokens
+        for start, tile in self.origin.tiles.items():
+            key = keys[start] | int.from_bytes(tile.digest) << 32
+            keys[start : start + tile.tokens] = [key] * tile.tokens
+        return keys
 
     def _stop(self) -> list[TurnEvent]:
         retry = self.guide.retry(self.origin.context) if self.tokens_left else None

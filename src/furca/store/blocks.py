@@ -8,7 +8,6 @@ This is only a cache: whatever goes wrong on disk is a miss, or a block not stor
 """
 
 import hashlib
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from typing import Any
 from furca.core.errors import DamagedFileError, InvalidInputError, MemoryLimitError, StorageError
 from furca.store.atomic import private_dir, storage_errors, sweep
 from furca.store.block_index import BlockIndex, Entry, open_index, remove_index
+from furca.store.block_tokens import decode_tokens, encode_tokens
 from furca.store.home import home
 from furca.store.sealed import read_sealed, sealed_size, write_sealed
 
@@ -26,7 +26,6 @@ DEFAULT_MAX_BYTES = 10 * 1000**3
 
 _KIND = "cache block"
 _VERSION = 1
-_TOKEN_BYTES = 4
 _NAME_BYTES = 20
 _FILE_PATTERN = "[0-9a-f]" * (2 * _NAME_BYTES) + ".block"
 
@@ -60,18 +59,15 @@ class _Link:
     parent: bytes
     name: bytes
     start: int
+    stop: int
     tokens: bytes
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.tokens) // _TOKEN_BYTES
 
     def shared_with(self, entry: Entry) -> int:
         if entry.tokens.startswith(self.tokens):
             return self.stop - self.start
         pairs = enumerate(zip(self.tokens, entry.tokens, strict=False))
         equal_bytes = next((at for at, (own, other) in pairs if own != other), len(entry.tokens))
-        return equal_bytes // _TOKEN_BYTES
+        return len(decode_tokens(self.tokens[:equal_bytes]))
 
 
 class BlockStore:
@@ -214,7 +210,7 @@ class BlockStore:
             # Its writer may still be at work. If not, the entry ages out like any other.
             return None
         else:
-            tokens = struct.unpack_from(f">{len(entry.tokens) // _TOKEN_BYTES}I", entry.tokens)
+            tokens = decode_tokens(entry.tokens)
             if sealed.version == _VERSION and sealed.header == _header(link, tokens):
                 return Block(link.start, tokens, matched, sealed.payload)
         # The file goes even if the index cannot be changed now.
@@ -263,8 +259,8 @@ def _chain(key: str, tokens: Sequence[int]) -> list[_Link]:
     parent = _hash(b"key", key.encode(errors="surrogatepass"))
     for start in range(0, len(tokens), BLOCK_TOKENS):
         block = tokens[start : start + BLOCK_TOKENS]
-        encoded = struct.pack(f">{len(block)}I", *block)
-        links.append(_Link(parent, _hash(b"block", parent + encoded), start, encoded))
+        encoded, stop = encode_tokens(block), start + len(block)
+        links.append(_Link(parent, _hash(b"block", parent + encoded), start, stop, encoded))
         parent = links[-1].name
     return links
 
