@@ -1,135 +1,179 @@
-"""Model state in reference-counted pages, for backends whose state is one slot per token.
+"""Model state in three stores under one budget.
 
-Slots are only ever appended. So of the states that share a partly filled page, the one that
-ends where its filled slots end may go on writing in place, unseen by the rest. Any other copies
-the page first.
+- Pages hold a slot for every token, so they can be cut anywhere.
+- Window pages are the same for layers that see only the last tokens. A state lets go of those
+  that its window has passed.
+- A cell holds what recurrent layers make of all tokens. It is copied when a shared one is written.
+
+A fork that nobody advances keeps its window pages and its cell, and so is a checkpoint.
 """
 
 import contextlib
-import heapq
-import mmap
 from abc import ABC, abstractmethod
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from furca import _core
+from furca.backends.page_pool import PAGE_TOKENS, PagePool, Run, pages_for
+from furca.backends.pools import Allowance, Pool
 from furca.backends.seam import Work
-from furca.core.errors import MemoryLimitError
-from furca.core.units import format_bytes
 
-PAGE_TOKENS = _core.PAGE_TOKENS
-
-# Free pages beyond this much go back to the system.
-_SPARE_BYTES = 32 << 20
+__all__ = ["PAGE_TOKENS", "PagedBackend", "PagedState", "StateSizes", "pages_for"]
 
 
-def pages_for(tokens: int) -> int:
-    return -(-tokens // PAGE_TOKENS)
+@dataclass(frozen=True)
+class StateSizes:
+    page_bytes: int
+    window_page_bytes: int = 0
+    window: int = 0
+    """How many tokens a sliding layer sees, with the one being read."""
+    cell_bytes: int = 0
 
+    @property
+    def rewindable(self) -> bool:
+        return not (self.window_page_bytes or self.cell_bytes)
 
-def reserve_memory(size_bytes: int) -> mmap.mmap:
-    """Address space that becomes resident as it is touched, on huge pages where there are any."""
-    try:
-        memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
-    except (OSError, OverflowError) as error:
-        raise MemoryLimitError(
-            f"The system refused {format_bytes(size_bytes)} of memory ({error}). Lower --memory."
-        ) from error
-    with contextlib.suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory
+    def first_window_page(self, length: int) -> int:
+        """The first that the token after `length` others sees."""
+        return max(length + 1 - self.window, 0) // PAGE_TOKENS if self.window else 0
+
+    def most_window_pages(self, step_tokens: int) -> int:
+        """That one state holds during a step."""
+        return pages_for(self.window - 1 + step_tokens) + 1
+
+    def most_bytes(self, tokens: int, step_tokens: int) -> int:
+        """That one state holds on its way to this length."""
+        pages = pages_for(tokens)
+        window_pages = min(pages, self.most_window_pages(step_tokens))
+        return pages * self.page_bytes + window_pages * self.window_page_bytes + self.cell_bytes
 
 
 @dataclass(eq=False)
 class PagedState:
-    pages: "array[int]" = field(default_factory=lambda: array("i"))
+    full: Run = field(default_factory=Run)
+    window: Run = field(default_factory=Run)
+    cell: int | None = None
     length: int = 0
+    awaits_checkpoint: bool = False
+    """It has imported blocks, which hold neither window pages nor a cell."""
 
 
 class PagedBackend(ABC):
-    """The part of the backend seam that needs no knowledge of what a slot holds."""
+    """The part of the backend seam that needs no knowledge of what a slot or a cell holds."""
 
     vocabulary_size: int
     step_tokens: int
 
-    def __init__(self, page_bytes: int, page_count: int) -> None:
-        self.page_bytes = page_bytes
-        self._page_count = page_count
-        self._memory = reserve_memory(page_bytes * page_count)
-        self._pages = np.frombuffer(self._memory, np.uint8).reshape(page_count, page_bytes)
-        self._holders: list[int] = []
-        self._filled_slots: list[int] = []
-        self._spare: list[int] = []
-        self._returned: list[int] = []  # a heap, so that the pages in use stay close together
+    def __init__(self, sizes: StateSizes, capacity_bytes: int) -> None:
+        self.sizes = sizes
+        self._allowance = shared = Allowance(capacity_bytes)
+        self._pages = PagePool(shared, sizes.page_bytes, partial(self._blank, False))
+        self._windows = PagePool(shared, sizes.window_page_bytes, partial(self._blank, True))
+        self._cells = Pool(shared, sizes.cell_bytes)
 
     @property
     def capacity_bytes(self) -> int:
-        return self._page_count * self.page_bytes
+        return self._allowance.capacity_bytes
 
     @property
     def used_bytes(self) -> int:
-        return (len(self._holders) - len(self._spare) - len(self._returned)) * self.page_bytes
+        return self._allowance.used_bytes
 
     def open(self) -> PagedState:
         return PagedState()
 
     def fork(self, state: PagedState) -> PagedState:
-        for page in state.pages:
-            self._holders[page] += 1
-        return PagedState(state.pages[:], state.length)
+        full, window = self._pages.fork(state.full), self._windows.fork(state.window)
+        self._cells.share(() if state.cell is None else [state.cell])
+        return PagedState(full, window, state.cell, state.length, state.awaits_checkpoint)
 
     def resume_point(self, state: PagedState, length: int) -> int:
-        return min(length, state.length)
+        length = min(length, state.length)
+        lost = (
+            state.awaits_checkpoint
+            or (state.cell is not None and length < state.length)
+            or self.sizes.first_window_page(length) < state.window.first
+        )
+        return 0 if lost else length
 
     def truncate(self, state: PagedState, length: int) -> None:
-        if not 0 <= length <= state.length:
+        if length < 0 or self.resume_point(state, length) != length:
             raise ValueError(f"Cannot cut a state of {state.length} tokens to {length}.")
-        while len(state.pages) > pages_for(length):
-            self._let_go(state.pages.pop())
-        state.length = length
+        self._cut(state, length)
 
     def free(self, state: PagedState) -> None:
-        self.truncate(state, 0)
+        self._cut(state, 0)
 
     def export_block(self, state: PagedState, start: int, stop: int) -> memoryview:
         if start % PAGE_TOKENS or not 0 <= start < stop <= state.length:
             raise ValueError(f"Cannot export tokens {start} to {stop} of {state.length}.")
-        copied = self._pages[list(state.pages[start // PAGE_TOKENS : pages_for(stop)])]
-        if stop % PAGE_TOKENS:  # The rest of the page may be somebody else's.
-            self._blank(copied[-1], stop % PAGE_TOKENS)
-        return copied.reshape(-1).data
+        return self._pages.export(state.full, start // PAGE_TOKENS, stop).data
 
     def import_block(self, state: PagedState, data: memoryview, tokens: int) -> None:
-        if state.length % PAGE_TOKENS:
+        in_use = state.length > 0 and not (self.sizes.rewindable or state.awaits_checkpoint)
+        if state.length % PAGE_TOKENS or in_use:
             raise ValueError(f"No block starts at token {state.length}.")
-        if tokens < 1 or data.nbytes != pages_for(tokens) * self.page_bytes:
+        if tokens < 1 or data.nbytes != pages_for(tokens) * self.sizes.page_bytes:
             raise ValueError(f"{data.nbytes} bytes are not a block of {tokens} tokens.")
-        first = len(state.pages)
-        source = np.frombuffer(data, np.uint8).reshape(-1, self.page_bytes)
         with self._undone_on_failure([state]):
-            self._extend(state, tokens)
-        for page, content in zip(state.pages[first:], source, strict=True):
-            self._pages[page] = content
+            self._pages.extend(state.full, state.length, tokens)
+        self._pages.fill_end(state.full, data)
+        state.length += tokens
+        state.awaits_checkpoint = not self.sizes.rewindable
+
+    def export_checkpoint(self, state: PagedState, length: int) -> memoryview:
+        if length < 1 or self.resume_point(state, length) != length:
+            raise ValueError(f"A state of {state.length} tokens has no checkpoint at {length}.")
+        window = self._windows.export(state.window, self.sizes.first_window_page(length), length)
+        cell = [] if state.cell is None else [self._cells.units[state.cell]]
+        return np.concatenate([window, *cell]).data
+
+    def import_checkpoint(self, state: PagedState, data: memoryview, length: int) -> None:
+        first = self.sizes.first_window_page(length)
+        window_bytes = (pages_for(length) - first) * self.sizes.window_page_bytes
+        if not (state.awaits_checkpoint and 0 < length <= state.length):
+            raise ValueError(f"No imported blocks reach token {length}.")
+        if data.nbytes != window_bytes + self.sizes.cell_bytes:
+            raise ValueError(f"{data.nbytes} bytes are not a checkpoint at {length} tokens.")
+        window = Run(first=first)
+        try:
+            self._windows.extend(window, first * PAGE_TOKENS, length - first * PAGE_TOKENS)
+            state.cell = self._cells.take() if self.sizes.cell_bytes else None
+        except BaseException:
+            self._windows.cut(window, 0)
+            raise
+        self._windows.fill_end(window, data[:window_bytes])
+        if state.cell is not None:
+            self._cells.units[state.cell] = np.frombuffer(data[window_bytes:], np.uint8)
+        state.window, state.awaits_checkpoint = window, False
+        self._cut(state, length)
 
     def held_bytes(self, state: PagedState) -> int | None:
-        return len(state.pages) * self.page_bytes
+        return self._bytes(len(state.full.pages), len(state.window.pages), state.cell is not None)
 
     def fork_bytes(self, state: PagedState) -> int | None:
-        return self.page_bytes if state.length % PAGE_TOKENS else 0
+        open_page = state.length % PAGE_TOKENS > 0
+        return self._bytes(open_page, open_page, state.cell is not None)
 
     def growth_bytes(self, state: PagedState, tokens: int) -> int | None:
-        copies = tokens > 0 and self._shares_open_page(state)
-        return (pages_for(state.length + tokens) - len(state.pages) + copies) * self.page_bytes
+        window, most = state.window, self.sizes.most_window_pages(self.step_tokens)
+        window_pages = self._windows.most_new_pages(window, state.length, tokens)
+        if len(window.pages) + window_pages > most:  # Those that are its alone are used again.
+            own = sum(not self._windows.is_shared(page) for page in window.pages)
+            window_pages = min(window_pages, most - own)
+        cell = tokens > 0 and (state.cell is None or self._cells.is_shared(state.cell))
+        pages = self._pages.most_new_pages(state.full, state.length, tokens)
+        return self._bytes(pages, window_pages, cell)
 
     def close(self) -> None:
-        del self._pages, self._memory
+        for pool in (self._pages, self._windows, self._cells):
+            pool.close()
 
     @abstractmethod
-    def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
+    def _blank(self, of_window: bool, page: NDArray[np.uint8], first_slot: int) -> None:
         """Zero a page's slots from the given one on."""
 
     def _check(self, batch: Sequence[Work[PagedState]]) -> None:
@@ -140,61 +184,45 @@ class PagedBackend(ABC):
                 raise ValueError(f"{len(work.tokens)} tokens give no {work.logit_rows} logit rows.")
             if not 0 <= min(work.tokens) <= max(work.tokens) < self.vocabulary_size:
                 raise ValueError(f"Token ids must be from 0 to {self.vocabulary_size - 1}.")
+            if work.state.awaits_checkpoint:
+                raise ValueError("Imported blocks need their checkpoint before they can go on.")
 
     @contextlib.contextmanager
     def _undone_on_failure(self, states: Sequence[PagedState]) -> Iterator[None]:
-        """A slot that was counted but never written would hold its last owner's state."""
+        """A slot that was counted but never written would hold its last owner's state.
+
+        Writing a cell cannot be undone, so nothing in the block may fail after that.
+        """
         lengths = [state.length for state in states]
         try:
             yield
         except BaseException:
             for state, length in zip(states, lengths, strict=True):
-                self.truncate(state, length)
+                self._cut(state, length)
             raise
+        for state in states:
+            self._windows.drop_before(state.window, self.sizes.first_window_page(state.length))
 
     def _extend(self, state: PagedState, tokens: int) -> None:
-        """Give the state writable slots for more tokens, and count them as read."""
-        if self._shares_open_page(state):
-            shared = state.pages[-1]
-            if self._filled_slots[shared] != state.length % PAGE_TOKENS:
-                state.pages[-1] = self._take()
-                self._pages[state.pages[-1]] = self._pages[shared]
-                self._let_go(shared)
-        first = state.length // PAGE_TOKENS
-        while len(state.pages) < pages_for(state.length + tokens):
-            state.pages.append(self._take())
+        """Give the state writable slots and a writable cell, and count more tokens as read."""
+        self._pages.extend(state.full, state.length, tokens)
+        self._windows.extend(state.window, state.length, tokens)
+        if state.cell is None:
+            state.cell = self._cells.take() if self.sizes.cell_bytes else None
+        elif self._cells.is_shared(state.cell):
+            state.cell = self._cells.trade_for_copy(state.cell)
         state.length += tokens
-        for index in range(first, len(state.pages)):
-            filled = min(state.length - index * PAGE_TOKENS, PAGE_TOKENS)
-            self._filled_slots[state.pages[index]] = filled
 
-    def _shares_open_page(self, state: PagedState) -> bool:
-        return state.length % PAGE_TOKENS > 0 and self._holders[state.pages[-1]] > 1
+    def _cut(self, state: PagedState, length: int) -> None:
+        self._pages.cut(state.full, length)
+        self._windows.cut(state.window, length)
+        state.length = length
+        if not length:
+            if state.cell is not None:
+                self._cells.let_go(state.cell)
+            state.cell, state.awaits_checkpoint = None, False
 
-    def _take(self) -> int:
-        if self._spare:
-            page = self._spare.pop()
-        elif self._returned:
-            page = heapq.heappop(self._returned)
-        elif len(self._holders) < self._page_count:
-            page = len(self._holders)
-            self._holders.append(0)
-            self._filled_slots.append(0)
-        else:
-            raise MemoryLimitError(f"All {format_bytes(self.capacity_bytes)} of state is in use.")
-        self._holders[page] = 1
-        return page
-
-    def _let_go(self, page: int) -> None:
-        self._holders[page] -= 1
-        if self._holders[page]:
-            return
-        if (len(self._spare) + 1) * self.page_bytes <= _SPARE_BYTES:
-            self._spare.append(page)
-            return
-        heapq.heappush(self._returned, page)
-        start, stop = page * self.page_bytes, (page + 1) * self.page_bytes
-        start += -start % mmap.PAGESIZE
-        stop -= stop % mmap.PAGESIZE
-        if start < stop:
-            self._memory.madvise(mmap.MADV_DONTNEED, start, stop - start)
+    def _bytes(self, pages: int, window_pages: int, cells: int) -> int:
+        sizes = self.sizes
+        windows = window_pages * sizes.window_page_bytes
+        return pages * sizes.page_bytes + windows + cells * sizes.cell_bytes
