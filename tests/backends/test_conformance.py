@@ -243,7 +243,7 @@ def test_any_history_keeps_states_right_and_costs_true(backend, plain, seed):
 
 
 def test_pages_given_back_to_the_system_spare_their_neighbours(backend, plain, monkeypatch):
-    monkeypatch.setattr("furca.backends.pages._SPARE_BYTES", 0)
+    monkeypatch.setattr("furca.backends.pools._SPARE_BYTES", 0)
     states = [having_read(backend, TEXT[i : i + 32]) for i in range(pages_for(CAPACITY_TOKENS))]
     for state in states[::2]:
         backend.free(state)

@@ -109,18 +109,26 @@ def wait_for_requests(model, count):
 
 
 def audit(model):
-    """Each page is held exactly as often as the states of slots and of the cache name it."""
+    """Each page and cell is held exactly as often as the states of slots and the cache name it."""
     backend, memory = model._host.backend, model._host.engine.memory
 
     def count():
         states = [*(slot.state for slot in memory._holders), *memory._tree._states.values()]
-        named = Counter(page for state in states for page in state.pages)
-        held = {page: holders for page, holders in enumerate(backend._holders) if holders}
+        pools = backend._pages, backend._windows, backend._cells
+        named = Counter(
+            (pool, unit)
+            for state in states
+            for pool, units in zip(
+                pools, (state.full.pages, state.window.pages, {state.cell} - {None}), strict=True
+            )
+            for unit in units
+        )
+        held = {(pool, unit): n for pool in pools for unit, n in enumerate(pool.holders) if n}
         return named, held, backend.used_bytes
 
     named, held, used_bytes = model._host.loop.call(count)
     assert named == held
-    assert used_bytes == len(named) * backend.page_bytes <= backend.capacity_bytes
+    assert used_bytes == sum(pool.unit_bytes for pool, _ in named) <= backend.capacity_bytes
 
 
 def assert_all_returned(model):

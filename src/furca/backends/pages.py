@@ -36,6 +36,11 @@ class StateSizes:
     def rewindable(self) -> bool:
         return not (self.window_page_bytes or self.cell_bytes)
 
+    @property
+    def checkpoint_bytes(self) -> int:
+        """About what a fork keeps to itself once its source has gone far on."""
+        return pages_for(self.window) * self.window_page_bytes + self.cell_bytes
+
     def first_window_page(self, length: int) -> int:
         """The first that the token after `length` others sees."""
         return max(length + 1 - self.window, 0) // PAGE_TOKENS if self.window else 0

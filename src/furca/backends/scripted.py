@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, pages_for
+from furca.backends.pages import PAGE_TOKENS, PagedBackend, PagedState, StateSizes, pages_for
 from furca.backends.seam import Abilities, Cue, Logits, Work
 from furca.core.captures import Point
 from furca.core.errors import SnapshotError
@@ -44,7 +44,8 @@ class ScriptedBackend(PagedBackend):
         stop_id: int,
         capacity_tokens: int,
     ) -> None:
-        super().__init__(PAGE_TOKENS * TOKEN_BYTES, pages_for(capacity_tokens))
+        page_bytes = PAGE_TOKENS * TOKEN_BYTES
+        super().__init__(StateSizes(page_bytes), pages_for(capacity_tokens) * page_bytes)
         self.vocabulary_size = vocabulary_size
         self.points: Mapping[str, Point] = {}
         self._next_script = next_script
@@ -72,9 +73,9 @@ class ScriptedBackend(PagedBackend):
 
     def _read(self, state: PagedState, tokens: Sequence[int]) -> None:
         self._extend(state, len(tokens))
-        slots = self._pages.view(np.int32)
+        slots = self._pages.units.view(np.int32)
         for position, token in enumerate(tokens, state.length - len(tokens)):
-            slots[state.pages[position // PAGE_TOKENS], position % PAGE_TOKENS] = token
+            slots[state.full.pages[position // PAGE_TOKENS], position % PAGE_TOKENS] = token
 
     def _spell(self, work: Work[PagedState]) -> Logits | Exception:
         logits = np.zeros((work.logit_rows, self.vocabulary_size), np.float32)
@@ -91,5 +92,5 @@ class ScriptedBackend(PagedBackend):
                 logits[row, reply[index] if index < len(reply) else self._stop_id] = _SPELLED_LOGIT
         return logits
 
-    def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
+    def _blank(self, of_window: bool, page: NDArray[np.uint8], first_slot: int) -> None:
         page[first_slot * TOKEN_BYTES :] = 0

@@ -22,7 +22,7 @@ class Abilities:
     exact: bool
     """The same bits whatever the batch, chunking, threads or processor."""
     rewindable: bool
-    """State can be cut at any position."""
+    """State can be cut at any position. If not, the engine keeps forks as checkpoints."""
     observable: bool = False
     images: bool = False
 
@@ -108,7 +108,8 @@ class Backend(Protocol[S]):
     def resume_point(self, state: S, length: int) -> int:
         """The greatest length up to `length` that the state can be cut to."""
 
-    def truncate(self, state: S, length: int) -> None: ...
+    def truncate(self, state: S, length: int) -> None:
+        """`length` is a resume point."""
 
     def free(self, state: S) -> None: ...
 
@@ -117,6 +118,12 @@ class Backend(Protocol[S]):
 
     def import_block(self, state: S, data: memoryview, tokens: int) -> None:
         """Append an exported block that starts at the state's length, or raise ValueError."""
+
+    def export_checkpoint(self, state: S, length: int) -> memoryview:
+        """What blocks lack, at a resume point. Asked only of a backend that is not rewindable."""
+
+    def import_checkpoint(self, state: S, data: memoryview, length: int) -> None:
+        """Cut a state of imported blocks to `length` and let it go on, or raise ValueError."""
 
     def held_bytes(self, state: S) -> int | None:
         """What the state keeps alive, whether or not others share it."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca import _core
-from furca.backends.native.memory import memory_errors
+from furca.backends.native.memory import STEP_TOKENS, memory_errors, state_sizes
 from furca.backends.native.program import Program
 from furca.backends.native.slots import blank_slots
 from furca.backends.native.taps import Sites, TapTable
@@ -16,27 +16,28 @@ from furca.backends.seam import Abilities, Cue, Logits, Tap, Work
 from furca.core.captures import Point
 
 
-class NativeBackend(PagedBackend):
-    abilities = Abilities(exact=True, rewindable=True, observable=True)
+def abilities_of(program: Program) -> Abilities:
+    return Abilities(exact=True, rewindable=state_sizes(program).rewindable, observable=True)
 
-    # Enough rows to make reading the weights a small part of a step, and few enough that other
-    # streams and a cancel wait only briefly.
-    step_tokens = 128
+
+class NativeBackend(PagedBackend):
+    step_tokens = STEP_TOKENS
 
     def __init__(
         self,
         program: Program,
         weights: memoryview,
         *,
-        page_count: int,
+        capacity_bytes: int,
         isa: str,
         threads: int,
     ) -> None:
-        super().__init__(program.page_bytes, page_count)
+        super().__init__(state_sizes(program), capacity_bytes)
+        self.abilities = abilities_of(program)
         self.vocabulary_size = int(program.widths[0])
         self.points: Mapping[str, Point] = {point.name: point for point in program.points}
         self._sites = Sites(program)
-        self._page_heads = program.page_heads
+        self._page_heads, self._window_heads = program.page_heads, program.window_page_heads
         with memory_errors(threads):
             self._program = _core.create_program(
                 isa,
@@ -44,9 +45,13 @@ class NativeBackend(PagedBackend):
                 program.ops,
                 program.widths,
                 weights,
-                self._memory,
+                self._pages.memory,
                 program.page_bytes,
                 self.step_tokens,
+                self._windows.memory,
+                program.window_page_bytes,
+                self._cells.memory,
+                program.cell_bytes,
             )
 
     def cue(self, prompt: Sequence[int]) -> Cue:
@@ -65,15 +70,17 @@ class NativeBackend(PagedBackend):
         return results
 
     def lens(self, residuals: NDArray[np.float32]) -> Logits:
-        """Runs only the end of the program, which has no attention and so touches no page."""
+        """Runs only the end of the program, which touches no state."""
         rows, last = len(residuals), self._sites.last_residual
         table = TapTable(self._sites)
         table.add(rows, rows, [Tap(last, "write", range(rows), residuals)])
-        tokens, pages = np.zeros(rows, np.int32), np.zeros(pages_for(rows), np.int32)
+        page_stores = bool(self.sizes.page_bytes) + bool(self.sizes.window_page_bytes)
+        places = np.zeros(page_stores * pages_for(rows) + bool(self.sizes.cell_bytes), np.int32)
+        tokens = np.zeros(rows, np.int32)
         logits = np.empty((rows, self.vocabulary_size), np.float32)
         with table.arguments() as taps:
             spans, first_op = array("i", (rows, 0, rows)), self._sites[last].op + 1
-            _core.run(self._program, tokens, spans, pages, logits, *taps, first_op)
+            _core.run(self._program, tokens, spans, places, logits, *taps, first_op)
         return logits
 
     def close(self) -> None:
@@ -83,16 +90,22 @@ class NativeBackend(PagedBackend):
     def _step(
         self, batch: Sequence[Work[PagedState]], wanted_rows: list[int], table: TapTable
     ) -> Logits:
-        tokens, spans, pages = array("i"), array("i"), array("i")
+        tokens, spans, places = array("i"), array("i"), array("i")
         for work, rows in zip(batch, wanted_rows, strict=True):
             tokens.extend(work.tokens)
             spans.extend((len(work.tokens), work.state.length, rows))
             self._extend(work.state, len(work.tokens))
-            pages += work.state.pages
+            places += _places(work.state)
         logits = np.empty((sum(wanted_rows), self.vocabulary_size), np.float32)
         with table.arguments() as taps:
-            _core.run(self._program, tokens, spans, pages, logits, *taps)
+            _core.run(self._program, tokens, spans, places, logits, *taps)
         return logits
 
-    def _blank(self, page: NDArray[np.uint8], first_slot: int) -> None:
-        blank_slots(page, self._page_heads, first_slot)
+    def _blank(self, of_window: bool, page: NDArray[np.uint8], first_slot: int) -> None:
+        blank_slots(page, self._window_heads if of_window else self._page_heads, first_slot)
+
+
+def _places(state: PagedState) -> "array[int]":
+    """Its pages, its window pages with -1 for each that it has let go of, and its cell."""
+    places = state.full.pages + array("i", [-1]) * state.window.first + state.window.pages
+    return places if state.cell is None else places + array("i", [state.cell])

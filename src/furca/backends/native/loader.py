@@ -129,7 +129,7 @@ def load_native(
     backend = NativeBackend(
         program,
         weights.memory,
-        page_count=plan.page_count,
+        capacity_bytes=plan.capacity_bytes,
         isa=isa,
         threads=threads,
     )

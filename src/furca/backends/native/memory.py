@@ -1,14 +1,19 @@
 """How much memory a model's state gets, and so how long its context can be."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from furca.backends.native.program import Program
-from furca.backends.pages import PAGE_TOKENS, pages_for
+from furca.backends.pages import PAGE_TOKENS, StateSizes, pages_for
 from furca.core.errors import InvalidInputError, MemoryLimitError
 from furca.core.units import format_bytes
 from furca.store.machine import available_memory
+
+# Enough rows to make reading the weights a small part of a step, and few enough that other
+# streams and a cancel wait only briefly.
+STEP_TOKENS = 128
 
 _WORKING_BYTES = 150 * 1000**2
 _SHORTEST_DEFAULT_CONTEXT = 2048
@@ -17,7 +22,13 @@ _SHORTEST_DEFAULT_CONTEXT = 2048
 @dataclass(frozen=True)
 class MemoryPlan:
     context: int
-    page_count: int
+    capacity_bytes: int
+
+
+def state_sizes(program: Program) -> StateSizes:
+    return StateSizes(
+        program.page_bytes, program.window_page_bytes, program.window, program.cell_bytes
+    )
 
 
 def plan_memory(
@@ -30,12 +41,13 @@ def plan_memory(
             "Lower --context."
         )
     least = context or min(longest_context, _SHORTEST_DEFAULT_CONTEXT if memory is None else 2)
-    least_bytes = pages_for(least) * program.page_bytes
+    sizes = state_sizes(program)
+    least_bytes = sizes.most_bytes(least, STEP_TOKENS)
     if memory is not None and memory < least_bytes:
         raise MemoryLimitError(
             f"A context of {least:,} tokens needs {format_bytes(least_bytes)} of state "
-            f"({format_bytes(program.page_bytes)} per {PAGE_TOKENS} tokens), but memory is "
-            f"{format_bytes(memory)}. Raise --memory, or lower --context."
+            f"({_parts(sizes, least)}), but memory is {format_bytes(memory)}. "
+            "Raise --memory, or lower --context."
         )
     available = available_memory()
     left = available - program.weight_bytes - _WORKING_BYTES
@@ -47,8 +59,17 @@ def plan_memory(
             f"state + {format_bytes(_WORKING_BYTES)} to work in), but {format_bytes(available)} is "
             "available. Use --quant q4, a smaller model, or a lower --context or --memory."
         )
-    page_count = state_bytes // program.page_bytes
-    return MemoryPlan(context or min(longest_context, page_count * PAGE_TOKENS), page_count)
+    if sizes.rewindable:
+        state_bytes -= state_bytes % sizes.page_bytes
+    lengths = range(1, longest_context + 1)
+    fits = bisect_right(lengths, state_bytes, key=lambda n: sizes.most_bytes(n, STEP_TOKENS))
+    return MemoryPlan(context or fits, state_bytes)
+
+
+def _parts(sizes: StateSizes, tokens: int) -> str:
+    growing = f"{format_bytes(sizes.page_bytes)} per {PAGE_TOKENS} tokens"
+    rest = sizes.most_bytes(tokens, STEP_TOKENS) - pages_for(tokens) * sizes.page_bytes
+    return f"{growing} + {format_bytes(rest)} for sliding or recurrent layers" if rest else growing
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import dataclasses
 import math
 
 from furca.backends.isa import chosen_isa
-from furca.backends.native.backend import NativeBackend
+from furca.backends.native.backend import abilities_of
 from furca.backends.native.config import read_config
 from furca.backends.native.encoder.loader import summarize_encoder
 from furca.backends.native.graph import QUANTS
 from furca.backends.native.loader import describe
+from furca.backends.native.memory import state_sizes
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.pages import PAGE_TOKENS
 from furca.core.sampling import Sampling
@@ -23,6 +24,7 @@ def summarize(model: LocalModel) -> dict[str, object]:
     text = TextFacts(model.folder, config.vocabulary_size)
     programs = {quant: describe(config, quant) for quant in QUANTS}
     any_program = programs["q8"]
+    checkpoint_bytes = state_sizes(any_program).checkpoint_bytes
     plain = vars(Sampling())
     return {
         "name": model.name,
@@ -40,6 +42,7 @@ def summarize(model: LocalModel) -> dict[str, object]:
         },
         "weight_bytes": {quant: program.weight_bytes for quant, program in programs.items()},
         "state_bytes_per_token": any_program.page_bytes // PAGE_TOKENS,
+        **({"checkpoint_bytes": checkpoint_bytes} if checkpoint_bytes else {}),
         "kernels": chosen_isa(),
-        "abilities": dataclasses.asdict(NativeBackend.abilities),
+        "abilities": dataclasses.asdict(abilities_of(any_program)),
     }
