@@ -38,7 +38,7 @@ if TYPE_CHECKING:
         Token,
         Unparsed,
     )
-    from furca.core.messages import Message, Raw, Tool, ToolCall
+    from furca.core.messages import Image, Message, Raw, Tool, ToolCall
     from furca.core.sampling import Sampling
     from furca.core.usage import Usage
     from furca.runtime.generation import Generation, Snapshot
@@ -63,6 +63,7 @@ __all__ = [
     "FurcaError",
     "FurcaWarning",
     "Generation",
+    "Image",
     "InvalidInputError",
     "MemoryLimitError",
     "MemoryUse",

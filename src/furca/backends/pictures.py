@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from furca.core.errors import FurcaError, InvalidInputError
-from furca.core.messages import Image
+from furca.core.messages import Image, Message
 from furca.core.units import format_bytes
 
 if TYPE_CHECKING:  # Pillow is imported with the first image, so that text starts no later.
     from PIL.Image import Image as Bitmap
 
 MAX_IMAGES = 32
-MAX_FILE_BYTES = 32 * 1000**2
+MAX_BYTES = 40 * 1000**2  # of all files together, which then fit in a snapshot's header
 MAX_PIXELS = 64 * 1000**2
 MAX_SIDE = 32_768
 
@@ -43,11 +43,8 @@ class ImageFile:
                 f"{place} is an address, and Furca fetches none. Send the file itself, as "
                 "data:image/TYPE;base64,DATA."
             )
-        text = image.url.partition(",")[2]
-        if (len(text) - text.count("\n") - text.count("\r")) // 4 * 3 - 2 > MAX_FILE_BYTES:
-            raise InvalidInputError(f"{place} is over {format_bytes(MAX_FILE_BYTES)}. Shrink it.")
         try:
-            file = cls(base64.b64decode(text + "=="), place)
+            file = cls(base64.b64decode(image.url.partition(",")[2] + "=="), place)
         except ValueError:
             raise InvalidInputError(f"{place} is not whole base64. Send it again.") from None
         with file._opened() as bitmap:
@@ -105,6 +102,26 @@ class Picture:
         digest = hashlib.sha256(struct.pack("<II", *bitmap.size))
         digest.update(bitmap.tobytes())
         return cls(file, bitmap.width, bitmap.height, digest.digest())
+
+
+def checked_files(messages: Sequence[Message]) -> list[ImageFile]:
+    """A conversation's images, once every limit has been checked."""
+    images = {
+        f"Image {number} of messages[{index}]": image
+        for index, message in enumerate(messages)
+        for number, image in enumerate(message.images, 1)
+    }
+    if len(images) > MAX_IMAGES:
+        raise InvalidInputError(
+            f"The conversation has {len(images):,} images, but the limit is {MAX_IMAGES}. "
+            "Send fewer."
+        )
+    if (size := sum(len(image.url) for image in images.values()) * 3 // 4) > MAX_BYTES:
+        raise InvalidInputError(
+            f"The conversation has {format_bytes(size)} of images, but the limit is "
+            f"{format_bytes(MAX_BYTES)}. Shrink them."
+        )
+    return [ImageFile.checked(image, place) for place, image in images.items()]
 
 
 def _too_large(place: str, size: str) -> InvalidInputError:

@@ -19,7 +19,8 @@ class Host:
     ) -> None:
         self.facts = loaded.facts
         self.backend = loaded.backend
-        self.language = Language(self.facts, self.backend.vocabulary_size, dialect)
+        self.vision = loaded.vision
+        self.language = Language(self.facts, self.backend.vocabulary_size, dialect, self.vision)
         state_key = self.facts.identity.state_key
         self.loop = Loop(self.backend, budget=budget, store=store, state_key=state_key)
         self.engine = self.loop.engine
@@ -32,6 +33,7 @@ class Host:
             stop_ids=self.language.stop_ids(request),
             guide=self.language.guide(request, prompt),
             cache_scope=cache_scope,
+            tiles=request.sights.tiles,
         )
 
     def release_with(self, owner: object, slot: Slot) -> "weakref.finalize[..., object]":

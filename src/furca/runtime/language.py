@@ -8,13 +8,15 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from furca.backends.seam import Facts
+from furca.backends.vision import Vision
 from furca.core.checks import token_ids
 from furca.core.conversation import parse_messages
 from furca.core.errors import ContextOverflowError, InvalidInputError, ModelFileError
 from furca.core.guide import Guide
-from furca.core.messages import Message, Raw, ToolCall
+from furca.core.messages import Image, Message, Raw, ToolCall
 from furca.runtime.request import Request
 from furca.runtime.retrying import RetryingGuide
+from furca.runtime.sights import Layout, Sights, lay_out_images
 from furca.turns.chat_format import ChatFormat, is_inside_reasoning
 from furca.turns.dialects import Dialect, get_dialect
 from furca.turns.matcher import Vocabulary
@@ -22,13 +24,18 @@ from furca.turns.reader import Reader
 from furca.turns.rules import ReplyRules
 from furca.turns.tokenizer import Tokenizer
 
-PromptLike: TypeAlias = str | Raw | Iterable[Message | Mapping[str, Any]] | Iterable[int]
+PromptLike: TypeAlias = (
+    str | Raw | Iterable[Message | Mapping[str, Any]] | Iterable[str | Image] | Iterable[int]
+)
 
 _MAX_COUNTED_TOKENS = 10_000_000
 
 
 class Language:
-    def __init__(self, facts: Facts, vocabulary_size: int, dialect: str | None) -> None:
+    def __init__(
+        self, facts: Facts, vocabulary_size: int, dialect: str | None, vision: Vision | None
+    ) -> None:
+        self._vision = vision
         self._facts = facts
         self._vocabulary_size = vocabulary_size
         self._dialect = None if dialect is None else get_dialect(dialect).name
@@ -61,13 +68,27 @@ class Language:
     def decode(self, tokens: Iterable[object]) -> str:
         return self.tokenizer.decode(token_ids("tokens", tokens, self._vocabulary_size))
 
+    def layouts(self, messages: Sequence[Message], most_tokens: int) -> tuple[Layout, ...]:
+        shown = [index for index, message in enumerate(messages) if message.images]
+        if not shown:
+            return ()
+        if self._vision is None:
+            raise InvalidInputError(
+                f"messages[{shown[0]}] has an image, but {self._facts.identity.name} reads only "
+                "text. Leave it out, or use a model that can see, such as "
+                "HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+        return lay_out_images(messages, self._vision, self.tokenizer, most_tokens)
+
     def guide(self, request: Request, prompt: Sequence[int]) -> Guide:
         def reopen(
             added: Sequence[Message], accepted: Sequence[ToolCall], next_index: int
         ) -> tuple[list[int], Reader]:
             messages = (*request.messages, *added)
             again = dataclasses.replace(request, messages=messages, continue_last=False)
-            tokens, again = self._render(again, self._facts.context)
+            tokens, again = self._render(again, request.sights.layouts, self._facts.context)
+            if again.sights.starts != request.sights.starts:
+                raise InvalidInputError("A retry would move an image.")
             return tokens, Reader(
                 self._rules(again, tokens), self._vocabulary, accepted, next_index
             )
@@ -99,16 +120,17 @@ class Language:
         given = _read_prompt(prompt)
         if isinstance(given, tuple):
             dialect = self._dialect if options.get("dialect") is None else options["dialect"]
-            return self._render(
-                Request.checked(given, {**options, "dialect": dialect}), most_tokens
-            )
+            request = Request.checked(given, {**options, "dialect": dialect})
+            return self._render(request, self.layouts(given, most_tokens), most_tokens)
         request = Request.checked((), options)
         tokens = self._encode_raw(given.text, most_tokens) if isinstance(given, Raw) else given
         if request.dialect:
             request = dataclasses.replace(request, prompt_tail=self.decode(tokens[-16:]))
         return tokens, request
 
-    def _render(self, request: Request, most_tokens: int) -> tuple[list[int], Request]:
+    def _render(
+        self, request: Request, layouts: tuple[Layout, ...], most_tokens: int
+    ) -> tuple[list[int], Request]:
         builder = self.chat.builder(overridden=request.dialect is not None)
         # The built-in tool prompt is an instruction to call, which must not stand beside "none".
         unlisted = request.tool_choice.mode == "none" and not builder.supports_tools
@@ -118,8 +140,10 @@ class Language:
             effort=request.reasoning,
             continue_last=request.continue_last,
             max_tokens=most_tokens,
+            image_spelling=self._vision.spelling if self._vision else None,
         )
-        return prompt.tokens, dataclasses.replace(request, prompt_tail=prompt.tail)
+        tokens, sights = Sights.inserted(layouts, prompt.tokens, prompt.image_places)
+        return tokens, dataclasses.replace(request, prompt_tail=prompt.tail, sights=sights)
 
     def _encode_raw(self, text: str, most_tokens: int) -> list[int]:
         if not isinstance(text, str):
@@ -172,4 +196,8 @@ def _read_prompt(prompt: PromptLike) -> tuple[Message, ...] | Raw | list[object]
             f"not {type(prompt).__name__}."
         )
     items: list[Any] = list(prompt)
-    return parse_messages(items) if items and isinstance(items[0], Message | Mapping) else items
+    if items and isinstance(items[0], Message | Mapping):
+        return parse_messages(items, images=True)
+    if any(isinstance(item, Image) for item in items):
+        return parse_messages([{"role": "user", "content": items}], images=True)
+    return items

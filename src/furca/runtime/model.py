@@ -26,7 +26,7 @@ from furca.engine.slot import Slot
 from furca.runtime.generation import Generation, TokenCallback, check_callback, run_together
 from furca.runtime.host import Host
 from furca.runtime.language import PromptLike
-from furca.runtime.request import ReplyOptions
+from furca.runtime.request import ReplyOptions, Request
 from furca.runtime.snapshot_file import SnapshotFile
 
 if TYPE_CHECKING:
@@ -150,19 +150,19 @@ class Model:
 
     def logits(self, prompt: PromptLike) -> Logits:
         """The model's prediction at each position of the prompt, one row per token."""
-        tokens, _ = self._host.language.prepare(prompt, {})
+        tokens, request = self._host.language.prepare(prompt, {})
         rows = np.empty((len(tokens), self.vocabulary_size), np.float32)
 
         def keep(position: int, logits: Logits) -> None:
             rows[position : position + len(logits)] = logits
 
-        self._read(tokens, keep)
+        self._read(tokens, request, keep)
         return rows
 
     def score(self, prompt: PromptLike, top_logprobs: int = 0) -> list[Token]:
         """Each of the prompt's tokens but the first, with its log probability."""
         settings = self.sampling.changed({"top_logprobs": top_logprobs}, self.vocabulary_size)
-        tokens, _ = self._host.language.prepare(prompt, {})
+        tokens, request = self._host.language.prepare(prompt, {})
         sampler = Sampler()
         scored: list[Token] = []
 
@@ -170,7 +170,7 @@ class Model:
             for row, token in zip(logits, tokens[position + 1 :], strict=False):
                 scored.append(sampler.score(row, token, settings.top_logprobs))
 
-        self._read(tokens, keep)
+        self._read(tokens, request, keep)
         return scored
 
     def embed(
@@ -224,6 +224,8 @@ class Model:
     def clear_cache(self) -> None:
         """Empty the prefix cache in memory, once the disk tier has what it is owed."""
         self._host.loop.call(self._host.engine.clear_cache)
+        if self._host.vision:
+            self._host.loop.call(self._host.vision.forget)
 
     def check(self) -> None:
         """Raise EngineError if the model has failed or is closed. It never waits."""
@@ -252,7 +254,9 @@ class Model:
             "such as sentence-transformers/all-MiniLM-L6-v2."
         )
 
-    def _read(self, tokens: list[int], on_logits: Callable[[int, Logits], None]) -> None:
+    def _read(
+        self, tokens: list[int], request: Request, on_logits: Callable[[int, Logits], None]
+    ) -> None:
         host = self._host
         origin = Origin(
             prompt=tuple(tokens),
@@ -260,6 +264,7 @@ class Model:
             stop_ids=frozenset(),
             guide=Unguided(),
             cache_scope=None,
+            tiles=request.sights.tiles,
         )
         slot = Slot(self.name, Sequence.opening(origin, self.sampling, None, ()), on_logits)
         try:

@@ -17,6 +17,7 @@ from furca.core.conversation import (
 )
 from furca.core.errors import ConstraintError, InvalidInputError
 from furca.core.messages import Message, Tool
+from furca.runtime.sights import Sights
 from furca.turns.dialects import get_dialect
 
 _MAX_CONSTRAINT_CHARACTERS = 1_000_000
@@ -52,6 +53,8 @@ class Request:
     """Empty if the prompt was raw text or token ids."""
     prompt_tail: str = ""
     """The end of the rendered prompt, which says whether the reply starts inside reasoning."""
+    sights: Sights = field(default_factory=Sights)
+    """Where the messages' images are in the prompt. `to_dict` leaves it out."""
     stop: tuple[str, ...] = ()
     ignore_eos: bool = False
     continue_last: bool = False
@@ -104,7 +107,7 @@ class Request:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Request":
-        messages = parse_messages(stored["messages"]) if stored["messages"] else ()
+        messages = parse_messages(stored["messages"], images=True) if stored["messages"] else ()
         request = cls.checked(messages, stored["options"])
         return dataclasses.replace(request, prompt_tail=check_text(stored["prompt_tail"], "tail"))
 

@@ -29,12 +29,16 @@ from furca.engine.sequence import Sequence
 from furca.runtime.host import Host
 from furca.runtime.probe_data import probes_from, probes_to_data
 from furca.runtime.request import Request
+from furca.runtime.sights import Sights
 from furca.store.blocks import BLOCK_TOKENS
 from furca.store.sealed import read_sealed, seal, unseal, write_sealed
 
 _KIND = "snapshot"
-_VERSION = 1
+_VERSION = 2
+# A file with none of these is written as version 1, which an older Furca opens too.
+_KEYS_OF_VERSION_2 = ("images",)
 _MOST_ALTERNATIVES = 100
+_OTHER_PIXELS = "has an image that decodes differently here, so its continuation may differ."
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,18 @@ class Contents:
 
 def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) -> None:
     payload = [data for _, data in contents.blocks]
-    write_sealed(as_path(path), _KIND, _VERSION, _header(identity, contents), payload)
+    header = _header(identity, contents)
+    write_sealed(as_path(path), _KIND, _version(header), header, payload)
 
 
 def encode(identity: Identity, sequence: Sequence, request: Request) -> bytes:
     """The bytes of a file with no model state."""
-    return seal(_KIND, _VERSION, _header(identity, Contents(sequence, request, [])))
+    header = _header(identity, Contents(sequence, request, []))
+    return seal(_KIND, _version(header), header)
+
+
+def _version(header: Mapping[str, Any]) -> int:
+    return _VERSION if any(map(header.get, _KEYS_OF_VERSION_2)) else 1
 
 
 def _header(identity: Identity, contents: Contents) -> dict[str, Any]:
@@ -62,6 +72,7 @@ def _header(identity: Identity, contents: Contents) -> dict[str, Any]:
         "model": dataclasses.asdict(identity),
         "request": contents.request.to_dict(),
         "prompt": origin.prompt,
+        **({"images": images} if (images := contents.request.sights.to_data()) else {}),
         "cue": sequence.cue,
         "cache_scope": origin.cache_scope,
         "sampling": sampling | {"logit_bias": list(sequence.sampling.logit_bias.items())},
@@ -90,10 +101,10 @@ class SnapshotFile:
                 self._sealed = unseal(received, str(path), _KIND)
         except DamagedFileError as error:
             raise SnapshotError(str(error)) from None
-        if self._sealed.version != _VERSION:
+        if not 1 <= self._sealed.version <= _VERSION:
             raise SnapshotError(
                 f"{self._path} has snapshot format {self._sealed.version}, but this Furca reads "
-                f"format {_VERSION}. Upgrade Furca."
+                f"up to format {_VERSION}. Upgrade Furca."
             )
         with self._validating():
             model = self._sealed.header["model"]
@@ -107,6 +118,10 @@ class SnapshotFile:
             header["cache_scope"] = cache_scope
         with self._validating():
             request = Request.from_dict(header["request"])
+            request = _with_sights(header, request, host)
+            if request.sights.to_data() != header.get("images", []):
+                same_bits = False
+                warnings.warn(f"{self._path} {_OTHER_PIXELS}", FurcaWarning, stacklevel=4)
             sequence = _sequence(header, request, host)
             blocks = self._blocks(len(sequence.tokens) - 1) if same_bits and self._trusted else []
         return Contents(sequence, request, blocks)
@@ -150,6 +165,12 @@ class SnapshotFile:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise SnapshotError(f"{self._path} is not a valid snapshot: {error}") from error
+
+
+def _with_sights(header: Mapping[str, Any], request: Request, host: Host) -> Request:
+    layouts = host.language.layouts(request.messages, host.facts.context)
+    sights = Sights.from_data(layouts, header.get("images", []), header["prompt"])
+    return dataclasses.replace(request, sights=sights)
 
 
 def _sequence(header: Mapping[str, Any], request: Request, host: Host) -> Sequence:

@@ -1,7 +1,7 @@
 """Turns a conversation into the tokens that a model reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 
@@ -12,6 +12,7 @@ from furca.turns import history, tool_prompt
 from furca.turns.abilities import Abilities
 from furca.turns.effort import EFFORTS, effort_settings
 from furca.turns.forms import ToolForm
+from furca.turns.image_marks import ImageMarks
 from furca.turns.seals import Sealer, unseal
 from furca.turns.template import ChatTemplate, TemplateRefusedError
 from furca.turns.tokenizer import Tokenizer
@@ -30,6 +31,8 @@ class Prompt:
 
     Only the template and the assistant wrote it, so this is where to look for open reasoning.
     """
+    image_places: Mapping[int, int] = field(default_factory=dict)
+    """In the prompt's order, each image's number and how many tokens come before it."""
 
 
 class PromptBuilder:
@@ -69,11 +72,13 @@ class PromptBuilder:
         effort: Effort | None = None,
         continue_last: bool = False,
         max_tokens: int | None = None,
+        image_spelling: str | None = None,
     ) -> Prompt:
         """Build the prompt for the assistant's next reply, or the rest of its last one.
 
         `max_tokens` only spares the work on a prompt that is far too long. The caller still has to
-        check the length of one that is returned.
+        check the length of one that is returned. Images get no tokens here. `image_spelling` is
+        what the model's template writes for one.
         """
         _check(messages, effort, continue_last)
         has_calls = any(message.tool_calls or message.role == "tool" for message in messages)
@@ -85,9 +90,12 @@ class PromptBuilder:
             certain = [item.content.strip() for item in messages if item.role != "assistant"]
             certain += [tool.description.strip() for tool in tools]
             self._refuse_if_longer("".join(certain), max_tokens)
+        known = image_spelling is not None and image_spelling in template.source
+        marks = ImageMarks(image_spelling if known else None)
         request = _Request(
             abilities,
-            [_seal_message(message, template) for message in messages],
+            marks,
+            [_seal_message(message, template, marks) for message in messages],
             [_seal_tool(tool, template.outside_text) for tool in tools],
             effort_settings(template, effort),
             continue_last,
@@ -95,10 +103,15 @@ class PromptBuilder:
             native_calls=has_calls and not builtin,
         )
         sealed, tail = request.render()
-        text = unseal(sealed)
+        pieces, images = marks.split(sealed)
+        text = unseal("".join(pieces))
         if max_tokens is not None:
             self._refuse_if_longer(text, max_tokens)
-        return Prompt(self._tokenizer.encode_sealed(sealed), text, unseal(tail))
+        tokens, places = self._tokenizer.encode_sealed(pieces[0]), {}
+        for number, piece in zip(images, pieces[1:], strict=True):
+            places[number] = len(tokens)
+            tokens += self._tokenizer.encode_sealed(piece)
+        return Prompt(tokens, text, unseal(tail), places)
 
     def _refuse_if_longer(self, text: str, max_tokens: int) -> None:
         if (fewest := self._tokenizer.fewest_tokens(text)) > max_tokens:
@@ -128,6 +141,7 @@ class _Request:
     """One conversation, already sealed, on its way through a template."""
 
     abilities: Abilities
+    marks: ImageMarks
     messages: Sequence[Message]
     tools: Sequence[Tool]
     settings: Mapping[str, object]
@@ -168,7 +182,7 @@ class _Request:
         )
         form = abilities.call_form if self.native_calls else abilities.text_form
         text = abilities.template.render(
-            form.write(adapted),
+            self.marks.with_parts(form.write(adapted)),
             tools=form.tools([] if builtin else [self._tool_form(tool) for tool in tools]),
             add_generation_prompt=not self.continue_last,
             settings=self.settings,
@@ -211,12 +225,12 @@ def _common_ending(first: str, second: str) -> str:
     return first[len(first) - length :]
 
 
-def _seal_message(message: Message, template: ChatTemplate) -> Message:
+def _seal_message(message: Message, template: ChatTemplate, marks: ImageMarks) -> Message:
     outside = template.outside_text
     sealer = template.model_text if message.role == "assistant" else outside
     return Message(
         message.role,
-        sealer.seal(message.content),
+        marks.content(message, sealer.seal),
         sealer.seal(message.reasoning),
         tuple(_seal_call(call, outside) for call in message.tool_calls),
         message.tool_call_id and outside.seal(message.tool_call_id),
