@@ -206,7 +206,7 @@ class Agent:
 
 def _user_message(prompt: UserMessage) -> Message:
     given = Message("user", prompt) if isinstance(prompt, str) else prompt
-    [message] = parse_messages([given], images=True)
+    [message] = parse_messages([given])
     if message.role != "user":
         raise InvalidInputError(f"A prompt is the user's message, not the {message.role}'s.")
     if not (message.content.strip() or message.images):

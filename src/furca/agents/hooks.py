@@ -44,7 +44,7 @@ class Hooks:
         for hook in self._before_prompt:
             text = _rewrite(hook(message.content), str, "The message", wait)
             if text is not None:
-                [message] = parse_messages([replace(message, content=text)], images=True)
+                [message] = parse_messages([replace(message, content=text)])
         return message
 
     def call(self, call: ToolCall, wait: Wait) -> ToolCall:

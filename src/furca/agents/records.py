@@ -17,7 +17,7 @@ EndReason: TypeAlias = Literal[
 
 _Message: TypeAlias = Annotated[
     Message,
-    PlainValidator(lambda value: parse_messages([value], images=True)[0]),
+    PlainValidator(lambda value: parse_messages([value])[0]),
     PlainSerializer(message_to_dict),
 ]
 

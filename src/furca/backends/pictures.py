@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import numpy as np
 
@@ -75,9 +75,7 @@ class ImageFile:
         except FurcaError:
             raise
         except PIL.UnidentifiedImageError:
-            raise InvalidInputError(
-                f"{self.place} is not a whole PNG, JPEG, GIF or WebP file. Convert it."
-            ) from None
+            raise _unknown_format(self.place) from None
         except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
             raise _too_large(self.place, "too many") from None
         except Exception as error:  # A decoder can fail in any way.
@@ -104,6 +102,16 @@ class Picture:
         return cls(file, bitmap.width, bitmap.height, digest.digest())
 
 
+def read_image(stream: BinaryIO, name: str) -> Image:
+    """A user's file, for a message."""
+    if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise InvalidInputError(f"{name} is over {format_bytes(MAX_BYTES)}. Shrink it.")
+    try:
+        return Image.of(data)
+    except InvalidInputError:
+        raise _unknown_format(name) from None
+
+
 def checked_files(messages: Sequence[Message]) -> list[ImageFile]:
     """A conversation's images, once every limit has been checked."""
     images = {
@@ -122,6 +130,10 @@ def checked_files(messages: Sequence[Message]) -> list[ImageFile]:
             f"{format_bytes(MAX_BYTES)}. Shrink them."
         )
     return [ImageFile.checked(image, place) for place, image in images.items()]
+
+
+def _unknown_format(place: str) -> InvalidInputError:
+    return InvalidInputError(f"{place} is not a whole PNG, JPEG, GIF or WebP file. Convert it.")
 
 
 def _too_large(place: str, size: str) -> InvalidInputError:

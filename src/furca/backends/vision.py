@@ -11,6 +11,9 @@ from typing import Protocol
 
 from furca.backends.pictures import Picture
 
+SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+"""The one that errors suggest."""
+
 
 @dataclass(frozen=True, eq=False)
 class Tile:

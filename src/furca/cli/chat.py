@@ -12,6 +12,7 @@ from prompt_toolkit.output import create_output
 
 from furca.cli import replies
 from furca.cli.console import complain, note
+from furca.cli.images import typed_image
 from furca.cli.options import RunOptions
 from furca.core.errors import (
     ContextOverflowError,
@@ -20,13 +21,14 @@ from furca.core.errors import (
     InvalidInputError,
     StorageError,
 )
-from furca.core.messages import Message
+from furca.core.messages import Image, Message
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.model import Model
 from furca.store.atomic import private_dir
 from furca.store.home import home
 
 _HELP = """\
+/image FILE  show an image with the next message
 /undo        take back the last exchange
 /retry       answer the last message again, with a new seed
 /save FILE   save the chat; go on with `furca run --resume FILE`
@@ -37,6 +39,9 @@ Ctrl-C stops an answer. Start a message with // to send one that starts with /."
 
 class Commands(ABC):
     """Reads lines and obeys them, whatever the model."""
+
+    def __init__(self, images: tuple[Image, ...]) -> None:
+        self._images = images  # those that wait for the next message
 
     def _converse(self) -> None:
         session: PromptSession[str] = PromptSession(
@@ -61,9 +66,12 @@ class Commands(ABC):
         is_command = command.startswith("/") and command[1:].replace("?", "q").isalpha()
         match command if is_command else None:
             case None if command:
-                self._ask(line[1:] if line.startswith("//") else line)
+                self._send(line[1:] if line.startswith("//") else line)
             case None:
                 pass
+            case "/image":
+                self._images += (typed_image(argument.strip()),)
+                note("It goes with your next message.")
             case "/undo":
                 self._undo()
                 note("Took back the last exchange.")
@@ -72,6 +80,7 @@ class Commands(ABC):
             case "/save":
                 self._save_as(argument.strip())
             case "/clear":
+                self._images = ()
                 self._clear()
             case "/exit" | "/quit" | "/bye":
                 raise EOFError
@@ -80,8 +89,18 @@ class Commands(ABC):
             case _:
                 raise InvalidInputError(f"There is no command {command}. /help lists them.")
 
+    def _send(self, text: str) -> None:
+        """An image that is refused does not wait on, since every later message would fail too."""
+        images, self._images = self._images, ()
+        try:
+            self._ask(Message("user", text, images=images))
+        except FurcaError:
+            if images:
+                note("No image is attached any more.")
+            raise
+
     @abstractmethod
-    def _ask(self, text: str) -> None: ...
+    def _ask(self, question: Message) -> None: ...
 
     @abstractmethod
     def _retry(self) -> None: ...
@@ -104,7 +123,10 @@ class _Exchange:
 
 
 class Chat(Commands):
-    def __init__(self, model: Model, options: RunOptions, save: Path | None) -> None:
+    def __init__(
+        self, model: Model, options: RunOptions, save: Path | None, images: tuple[Image, ...]
+    ) -> None:
+        super().__init__(images)
         self._model = model
         self._options = options
         self._save = save
@@ -126,8 +148,8 @@ class Chat(Commands):
         self._exchanges.clear()
         self._keep()
 
-    def _ask(self, text: str) -> None:
-        reply = self._options.start(self._model, [*self._messages, Message("user", text)])
+    def _ask(self, question: Message) -> None:
+        reply = self._options.start(self._model, [*self._messages, question])
         self._show(_Exchange(reply.snapshot(), reply))
 
     def _take_up(self, resumed: Generation) -> None:

@@ -24,14 +24,16 @@ def refuse_local_options(loading: LoadOptions, **paths: Path | None) -> None:
         )
 
 
-def run(spec: ModelSpec, options: RunOptions, text: str, *, chats: bool, as_json: bool) -> None:
+def run(
+    spec: ModelSpec, options: RunOptions, question: Message, *, chats: bool, as_json: bool
+) -> None:
     with open_driver(spec) as driver:
-        request = request_for(options, [*options.opening, Message("user", text)])
+        request = request_for(options, [*options.opening, question])
         if chats:
             from furca.cli.hosted_chat import HostedChat
 
             driver.prepare(request)  # An option that cannot work is refused before any typing.
-            HostedChat(driver, options).run(str(spec))
+            HostedChat(driver, options, question.images).run(str(spec))
         elif as_json:
             _print_whole(driver.complete(request).choices[0])
         else:

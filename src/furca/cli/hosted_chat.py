@@ -8,14 +8,15 @@ from furca.cli.console import note
 from furca.cli.hosted_replies import Printer, request_for
 from furca.cli.options import RunOptions
 from furca.core.errors import InvalidInputError, UnsupportedError
-from furca.core.messages import Message
+from furca.core.messages import Image, Message
 from furca.drivers import ChatDriver
 
 
 class HostedChat(Commands):
     """An exchange that fails leaves the conversation as it was."""
 
-    def __init__(self, driver: ChatDriver, options: RunOptions) -> None:
+    def __init__(self, driver: ChatDriver, options: RunOptions, images: tuple[Image, ...]) -> None:
+        super().__init__(images)
         self._driver = driver
         self._options = options
         self._turns: list[Message] = []  # questions and answers, alternating
@@ -24,8 +25,8 @@ class HostedChat(Commands):
         note(f"Chatting with {name}. /help lists the commands.")
         self._converse()
 
-    def _ask(self, text: str) -> None:
-        self._answer([*self._turns, Message("user", text)], self._options)
+    def _ask(self, question: Message) -> None:
+        self._answer([*self._turns, question], self._options)
 
     def _retry(self) -> None:
         if not self._turns:

@@ -2,10 +2,13 @@
 
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from furca.backends.vision import SEEING_MODEL
 from furca.cli import hosted, replies
 from furca.cli.console import note
+from furca.cli.images import image_at
 from furca.cli.options import LoadOptions, RunOptions
 from furca.core.checks import whole_number
 from furca.core.errors import InvalidInputError
@@ -27,18 +30,21 @@ def run(
     loading: LoadOptions,
     options: RunOptions,
     *,
+    images: Sequence[Path] = (),
     save: Path | None,
     resume: Path | None,
     as_json: bool,
 ) -> None:
     text = "\n\n".join(part for part in (_piped_text(), prompt) if part and part.strip())
     chats = prompt is None and sys.stdin.isatty() and not as_json
-    if not (text or resume or chats):
+    question = Message("user", text, images=tuple(map(image_at, images)))
+    asks = bool(text or images) and not chats  # In a chat, the images wait for its first message.
+    if not (asks or resume or chats):
         raise InvalidInputError("There is no prompt. Give one as an argument, or pipe it in.")
     if not loading.spec.local:
         hosted.refuse_local_options(loading, save=save, resume=resume)
         _check_before_loading(options, None)
-        hosted.run(loading.spec, options, text, chats=chats, as_json=as_json)
+        hosted.run(loading.spec, options, question, chats=chats, as_json=as_json)
         return
     _check_before_loading(options, save)
     file = SnapshotFile(resume) if resume else None
@@ -49,16 +55,21 @@ def run(
     with loading.load() as model:
         if model.embeds:  # before a chat would ask for its first message
             raise InvalidInputError(f"{model.name} is an embedding model. Name a chat model.")
+        if images and not model.abilities.images:
+            raise InvalidInputError(
+                f"{model.name} reads only text. Drop --image, or name a model that can see, "
+                f"such as -m {SEEING_MODEL}."
+            )
         generation = model._resume(file) if file else None
         if generation:
-            generation = _go_on(model, generation, text, options, chats=chats)
+            generation = _go_on(model, generation, question if asks else None, options, chats=chats)
             options = options.following(generation)
-        elif text:
-            generation = options.start(model, [*options.opening, Message("user", text)])
+        elif asks:
+            generation = options.start(model, [*options.opening, question])
         if chats and (generation is None or generation.messages):
             from furca.cli.chat import Chat
 
-            Chat(model, options, save).run(generation)
+            Chat(model, options, save, question.images).run(generation)
         elif generation:
             _answer(generation, save, as_json)
 
@@ -74,15 +85,15 @@ def _check_before_loading(options: RunOptions, save: Path | None) -> None:
 
 
 def _go_on(
-    model: Model, saved: Generation, text: str, options: RunOptions, *, chats: bool
+    model: Model, saved: Generation, question: Message | None, options: RunOptions, *, chats: bool
 ) -> Generation:
     """The next turn of a saved conversation, or else the rest of its reply."""
     if options.system is not None:
         raise InvalidInputError("A saved conversation keeps its system message. Drop --system.")
-    if text:
+    if question:
         if not saved.messages:
             raise InvalidInputError("The file holds no chat to add to. Resume it with no prompt.")
-        return options.following(saved).start(model, [*saved.messages, Message("user", text)])
+        return options.following(saved).start(model, [*saved.messages, question])
     limit = options.max_tokens
     if chats and saved.messages:  # The options are also for the turns to come.
         limit = limit and max(limit, len(saved.tokens))

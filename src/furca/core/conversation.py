@@ -24,25 +24,14 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 _IMAGE_URL = re.compile(r"https?://\S+|data:image/[\w.+-]+;base64,[A-Za-z0-9+/\r\n]+=*\s*")
 
 
-def parse_messages(
-    messages: Iterable[Message | Mapping[str, Any]], *, images: bool = False
-) -> tuple[Message, ...]:
-    """Check a conversation and copy it, so that the caller's later edits cannot reach it.
-
-    Images are refused unless the caller says that it passes them on.
-    """
+def parse_messages(messages: Iterable[Message | Mapping[str, Any]]) -> tuple[Message, ...]:
+    """Check a conversation and copy it, so that the caller's later edits cannot reach it."""
     parsed = tuple(
         _message(message, f"messages[{index}]")
         for index, message in enumerate(_items(messages, "messages"))
     )
     if not parsed:
         raise InvalidInputError("messages is empty. Give at least one message.")
-    for index, message in enumerate(parsed):
-        if message.images and not images:
-            raise InvalidInputError(
-                f"messages[{index}] has an image, but this model reads only text. Leave it out, "
-                "or use a hosted model that can see."
-            )
     return parsed
 
 

@@ -33,7 +33,7 @@ def checked(request: ChatRequest) -> ChatRequest:
     given = {name: getattr(settings, name) for name, v in request.sampling.items() if v is not None}
     return replace(
         request,
-        messages=parse_messages(request.messages, images=True),
+        messages=parse_messages(request.messages),
         tools=tools,
         tool_choice=choice,
         constraint=constraint,

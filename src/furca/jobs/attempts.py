@@ -4,9 +4,12 @@ import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from furca.backends.pictures import read_image
 from furca.core.errors import FurcaError
+from furca.core.messages import Image
 from furca.core.units import format_bytes
 from furca.jobs.blocks import BlockContext
 from furca.jobs.calls import Calls
@@ -14,6 +17,7 @@ from furca.jobs.errors import JobError
 from furca.jobs.grants import Grants
 from furca.jobs.nodes import Node
 from furca.jobs.prompting import Prompter, seed_of
+from furca.store.atomic import storage_errors
 
 _GIVEN_TO_BLOCKS = ("item", "path", "row", "previous", "round")
 # Another seed would meet these again, though another model might not.
@@ -71,7 +75,8 @@ class Attempts:
     def _make(self, values: Mapping[str, Any], model: str | None, seed: int) -> Any:
         node = self.node
         if node.prompt:
-            output = Prompter(node, self.calls, model, seed).answer(node.prompt, values)
+            images = tuple(self._image(path.render(values).strip()) for path in node.images)
+            output = Prompter(node, self.calls, model, seed, images).answer(node.prompt, values)
             size = len(json.dumps(output, ensure_ascii=False).encode(errors="replace"))
             if size > node.limits.output_bytes:
                 limit = format_bytes(node.limits.output_bytes)
@@ -94,6 +99,12 @@ class Attempts:
         output = node.block.run(context)
         self.calls.check()  # A block may have handled the failure of a call that the job stopped.
         return output
+
+    def _image(self, path: str) -> Image:
+        if not path:
+            raise JobError("invalid_input", f"{self.node.key}.images names no file for this item.")
+        with storage_errors("read", Path(path)), self.grants.open(path) as file:
+            return read_image(file, path)
 
     def _check_output(self, output: Any, values: Mapping[str, Any], seed: int) -> None:
         node = self.node

@@ -16,7 +16,16 @@ from furca.jobs.templates import Template
 from furca.store.models import DEFAULT_MODEL
 from furca.store.text_files import read_user_json
 
-_PROMPT_KEYS = ("system", "examples", "max_tokens", "temperature", "reasoning", "split", "reduce")
+_PROMPT_KEYS = (
+    "system",
+    "images",
+    "examples",
+    "max_tokens",
+    "temperature",
+    "reasoning",
+    "split",
+    "reduce",
+)
 _NEEDED_WITH = {"key": "over", "split": "reduce"}
 
 
@@ -37,6 +46,7 @@ class Node:
 
         self.prompt = self._template(table.prompt, "prompt")
         self.system = self._template(table.system, "system")
+        self.images = [Template(path, f"{self.key}.images") for path in table.images]
         self.reduce = self._template(table.reduce, "reduce")
         self.judge = self._template(table.accept.judge, "accept.judge")
         self.when = self._condition(table.when, "when")
@@ -69,7 +79,15 @@ class Node:
 
     @property
     def templates(self) -> list[Template]:
-        every = (self.when, self.system, self.prompt, self.reduce, self.judge, self.until)
+        every = (
+            self.when,
+            self.system,
+            self.prompt,
+            *self.images,
+            self.reduce,
+            self.judge,
+            self.until,
+        )
         return [template for template in every if template]
 
     @property

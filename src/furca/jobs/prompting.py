@@ -12,7 +12,7 @@ from typing import Any
 from furca.core.chat import ChatRequest, ChatResponse
 from furca.core.constraints import Constraint
 from furca.core.errors import ContextOverflowError, FurcaError, ProviderError
-from furca.core.messages import Message
+from furca.core.messages import Image, Message
 from furca.core.sampling import SamplingChanges
 from furca.jobs.calls import Calls
 from furca.jobs.errors import JobError
@@ -47,8 +47,11 @@ class _TooLongError(JobError):
 class Prompter:
     """One attempt at one node. Its limits cover all of the replies that it takes."""
 
-    def __init__(self, node: Node, calls: Calls, model: str | None, seed: int) -> None:
+    def __init__(
+        self, node: Node, calls: Calls, model: str | None, seed: int, images: tuple[Image, ...] = ()
+    ) -> None:
         self._node = node
+        self._images = images
         self._calls = calls
         self._model = model
         self._seeds = (seed_of(seed, number) for number in itertools.count())
@@ -97,8 +100,8 @@ class Prompter:
     def _reply(self, prompt: Template, values: Mapping[str, Any]) -> Any:
         node = self._node
         system = [Message("system", node.system.render(values))] if node.system else []
-        examples = node.examples if prompt is node.prompt else ()
-        messages = (*system, *examples, Message("user", prompt.render(values)))
+        examples, images = (node.examples, self._images) if prompt is node.prompt else ((), ())
+        messages = (*system, *examples, Message("user", prompt.render(values), images=images))
         schema = node.schema.definition if node.schema else None
         limit = node.table.max_tokens or DEFAULT_MAX_TOKENS
         return self._ask(messages, schema, node.temperature, limit)

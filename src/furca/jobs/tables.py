@@ -71,6 +71,7 @@ class NodeTable(_Table):
     when: str | None = None
     prompt: str | None = None
     system: str | None = None
+    images: Names = []
     examples: list[dict[str, Any]] = []
     block: str | None = None
     shape: SchemaSource = Field(default=None, alias="schema")

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from furca.backends.seam import Facts
-from furca.backends.vision import Vision
+from furca.backends.vision import SEEING_MODEL, Vision
 from furca.core.checks import token_ids
 from furca.core.conversation import parse_messages
 from furca.core.errors import ContextOverflowError, InvalidInputError, ModelFileError
@@ -75,8 +75,7 @@ class Language:
         if self._vision is None:
             raise InvalidInputError(
                 f"messages[{shown[0]}] has an image, but {self._facts.identity.name} reads only "
-                "text. Leave it out, or use a model that can see, such as "
-                "HuggingFaceTB/SmolVLM-256M-Instruct."
+                f"text. Leave it out, or use a model that can see, such as {SEEING_MODEL}."
             )
         return lay_out_images(messages, self._vision, self.tokenizer, most_tokens)
 
@@ -197,7 +196,7 @@ def _read_prompt(prompt: PromptLike) -> tuple[Message, ...] | Raw | list[object]
         )
     items: list[Any] = list(prompt)
     if items and isinstance(items[0], Message | Mapping):
-        return parse_messages(items, images=True)
+        return parse_messages(items)
     if any(isinstance(item, Image) for item in items):
-        return parse_messages([{"role": "user", "content": items}], images=True)
+        return parse_messages([{"role": "user", "content": items}])
     return items

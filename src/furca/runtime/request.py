@@ -107,7 +107,7 @@ class Request:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Request":
-        messages = parse_messages(stored["messages"], images=True) if stored["messages"] else ()
+        messages = parse_messages(stored["messages"]) if stored["messages"] else ()
         request = cls.checked(messages, stored["options"])
         return dataclasses.replace(request, prompt_tail=check_text(stored["prompt_tail"], "tail"))
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
+from furca.backends.pictures import MAX_IMAGES
 from furca.core.embedding import MAX_TEXTS
 from furca.core.units import format_bytes
 from furca.jobs.blocks.context import BlockLimits
@@ -30,6 +31,8 @@ class Infer(_Strict):
     prompt: str | None = None
     messages: list[Any] | None = None
     system: str | None = None
+    images: list[_Name] = Field([], max_length=MAX_IMAGES)
+    """Handles of open files."""
     json_schema: dict[str, Any] | None = Field(None, alias="schema")
     choices: list[str] | None = None
     regex: str | None = None
@@ -44,6 +47,8 @@ class Infer(_Strict):
     def _is_consistent(self) -> Self:
         if (self.prompt is None) == (self.messages is None):
             raise ValueError("give either prompt or messages")
+        if self.images and self.prompt is None:
+            raise ValueError("images go with prompt; messages hold their own")
         if sum(each is not None for each in (self.json_schema, self.choices, self.regex)) > 1:
             raise ValueError("give only one of schema, choices and regex")
         return self

@@ -5,21 +5,24 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from furca.backends.pictures import read_image
 from furca.core.chat import ChatRequest, Choice, ChoiceDelta, Delta, Stop, Verdict
 from furca.core.constraints import Constraint
 from furca.core.conversation import parse_messages
 from furca.core.events import Reasoning, Text
-from furca.core.messages import Message
+from furca.core.messages import Image, Message
 from furca.core.sampling import SamplingChanges
 from furca.drivers.local_call import choice_seed
 from furca.jobs.blocks.commands import Event, Infer, encode
 from furca.jobs.blocks.context import BlockContext
+from furca.jobs.blocks.files import Files
 from furca.jobs.blocks.watchdog import Watchdog
 from furca.jobs.errors import JobError
 
 
 class Inference:
-    def __init__(self, context: BlockContext, watchdog: Watchdog) -> None:
+    def __init__(self, context: BlockContext, watchdog: Watchdog, files: Files) -> None:
+        self._files = files
         self._context = context
         self._watchdog = watchdog
         self._requests = 0
@@ -68,9 +71,13 @@ class Inference:
         self._requests += 1
         system = () if command.system is None else (Message("system", command.system),)
         if command.messages is None:
-            turns: tuple[Message, ...] = (Message("user", command.prompt or ""),)
+            images = tuple(map(self._image, command.images))
+            turns: tuple[Message, ...] = (Message("user", command.prompt or "", images=images),)
         else:
             turns = parse_messages(command.messages)
+        # A hosted model would fetch an address, whatever the job's grants.
+        if not all(image.url.startswith("data:") for turn in turns for image in turn.images):
+            raise JobError("denied", "A block's image must be inline data, not an address.")
         settings: Any = command.model_dump(
             include={"temperature", "top_k", "top_p"}, exclude_none=True
         )
@@ -82,6 +89,10 @@ class Inference:
             stop=tuple(command.stop),
             sampling=sampling | settings,
         )
+
+    def _image(self, handle: str) -> Image:
+        with self._files.reopen(handle) as (file, path):
+            return read_image(file, path)
 
     def _out_of_tokens(self) -> JobError:
         limit = self._context.limits.tokens

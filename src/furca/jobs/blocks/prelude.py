@@ -35,7 +35,10 @@ def error_code(error: Exception) -> str:
     return str(error).partition(":")[0]
 
 
-def infer(prompt: Any, *, on_token: Any = None, **settings: Any) -> Any:
+def infer(prompt: Any, *, on_token: Any = None, images: Any = None, **settings: Any) -> Any:
+    if images is not None:
+        files = images if isinstance(images, list) else [images]
+        settings["images"] = [_handle(file) for file in files]
     settings["prompt" if isinstance(prompt, str) else "messages"] = prompt
     event = _command("infer", stream=on_token is not None, **settings)
     while "finish_reason" not in event:

@@ -64,7 +64,7 @@ class _Session:
         self._watchdog = watchdog
         self._pdf = pdf
         self._files = Files(context.grants, context.limits, context.encoding)
-        self._inference = Inference(context, watchdog)
+        self._inference = Inference(context, watchdog, self._files)
         self._reported_bytes = 0
         self._last_error: JobError | None = None
         self._ending: Done | Fail | JobError | None = None

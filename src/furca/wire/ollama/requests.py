@@ -42,7 +42,7 @@ def parse_chat(value: object, recall: Recall) -> Parsed:
     request = None
     if turns := [_message(turn) for turn in body.children("messages")]:
         with blaming("messages"):
-            messages = parse_messages(turns, images=True)
+            messages = parse_messages(turns)
         request = ChatRequest(
             **shared,
             messages=messages,

@@ -37,7 +37,7 @@ def parse(value: object, recall: Recall) -> Parsed:
     tools, tool_choice = read_openai_choice(body, read_tools(body), _referenced_name)
     body.require("messages")
     with blaming("messages"):
-        messages = parse_messages(body.get("messages"), images=True)
+        messages = parse_messages(body.get("messages"))
     continue_last = body.flag("continue_final_message")
     if continue_last and not is_prefill(messages[-1]):
         raise body.error("continue_final_message", "needs the assistant's text to come last.")

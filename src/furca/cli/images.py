@@ -1,0 +1,29 @@
+"""Image files that the user names."""
+
+import shlex
+from pathlib import Path
+
+from furca.backends.pictures import read_image
+from furca.core.errors import InvalidInputError
+from furca.core.messages import Image
+from furca.runtime.snapshot_file import as_path
+from furca.store.atomic import storage_errors
+
+
+def image_at(name: str | Path) -> Image:
+    if str(name).startswith(("http:/", "https:/")):
+        raise InvalidInputError(f"{name} is an address. Download the image, and name its file.")
+    path = as_path(name)
+    with storage_errors("read", path), path.open("rb") as stream:
+        return read_image(stream, str(path))
+
+
+def typed_image(text: str) -> Image:
+    """A terminal quotes or escapes the name of a file that is dropped on it."""
+    if not text:
+        raise InvalidInputError("Name a file: /image FILE")
+    try:
+        (name,) = shlex.split(text)
+    except ValueError:
+        name = text
+    return image_at(name)
