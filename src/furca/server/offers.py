@@ -37,6 +37,7 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
         parameters=summary["parameters"],
         size_bytes=summary["weight_bytes"][config.quant],
         embeds=embeds,
+        sees=summary["abilities"].get("images", False),
         dimensions=summary.get("dimensions"),
     )
 

@@ -65,7 +65,8 @@ def show(card: ModelCard) -> Reply:
         f"{family}.context_length": card.context,
         f"{family}.embedding_length": card.dimensions,
     }
-    abilities = ["completion", "tools", *(["thinking"] if card.reasons else [])]
+    optional = {"vision": card.sees, "thinking": card.reasons}
+    abilities = ["completion", "tools", *(name for name, has in optional.items() if has)]
     return Reply.json(
         {
             "modelfile": f"FROM {card.name}\n",

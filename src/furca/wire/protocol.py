@@ -262,6 +262,7 @@ class ModelCard:
     digest: str = ""
     template: str = ""
     reasons: bool = False
+    sees: bool = False
     embeds: bool = False
     dimensions: int | None = None
     """Of an embedding model's vectors."""

@@ -3,6 +3,7 @@
 import { post, request } from "./api.js";
 import { Branch } from "./branch.js";
 import { announce, byId, h } from "./dom.js";
+import { textOf } from "./labels.js";
 import { settings } from "./settings.js";
 import { branches, changed, state } from "./state.js";
 
@@ -72,7 +73,7 @@ export async function remove(branch) {
 
 export async function save(branch) {
   const address = URL.createObjectURL(await branch.download());
-  const words = branch.input.at(-1)?.content?.match?.(/[\p{L}\p{N}]+/gu) ?? ["reply"];
+  const words = textOf(branch.input.at(-1)).match(/[\p{L}\p{N}]+/gu) ?? ["reply"];
   const name = words.slice(0, 5).join("-").toLowerCase().slice(0, 60);
   h("a", { href: address, download: `${name}.furca` }).click();
   setTimeout(() => URL.revokeObjectURL(address), 60_000);

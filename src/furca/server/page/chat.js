@@ -2,6 +2,7 @@
 
 import { send } from "./actions.js";
 import { byId, onKey, setChildren } from "./dom.js";
+import { keepImages, startImages, takeImages } from "./images.js";
 import { lensRange } from "./lens.js";
 import { drawNow, reporting, state } from "./state.js";
 import { TurnView } from "./turn.js";
@@ -14,12 +15,17 @@ let drawn = null;
 
 export function startChat() {
   const submit = reporting(async (text) => {
-    if (!text.trim() || state.current?.running) return;
+    if (state.current?.running) return;
+    const images = takeImages();
+    if (!text.trim() && !images.length) return;
     message.value = "";
     message.focus();
-    const isAccepted = await send(state.current, [{ role: "user", content: text }]);
-    if (!isAccepted) message.value = [text, message.value].filter(Boolean).join("\n");
+    const content = images.length ? [...images, { type: "text", text }] : text;
+    if (await send(state.current, [{ role: "user", content }])) return;
+    message.value = [text, message.value].filter(Boolean).join("\n");
+    keepImages(images);
   });
+  startImages();
   const stop = reporting(() => state.current?.stop());
   byId("composer").onsubmit = (event) => {
     event.preventDefault();

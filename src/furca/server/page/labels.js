@@ -19,7 +19,7 @@ export function labelOf(branch) {
 
 /** The text of an OpenAI-shaped message. */
 export function textOf({ content, tool_calls: calls }) {
-  const parts = Array.isArray(content) ? content.map((p) => p.text ?? `[${p.type}]`) : [content];
+  const parts = Array.isArray(content) ? content.map((p) => p.text ?? "[image]") : [content];
   const called = (calls ?? []).map((call) => `${call.function.name}(${call.function.arguments})`);
   return [...parts, ...called].filter(Boolean).join("\n");
 }

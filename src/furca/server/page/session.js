@@ -10,12 +10,13 @@ const saved = stored("sessionStorage", "tree", []);
 
 export async function restoreSession() {
   const restored = new Map();
-  for (const { path, parent, forkAt, input, isCurrent } of saved.get()) {
+  for (const { path, parent, forkAt, input: given, isCurrent } of saved.get()) {
     if (parent && !restored.has(parent)) continue;
     const remote = await get(path).catch((error) => {
       if (error.code !== "not_found") throw error;
     });
     if (!remote) continue;
+    const input = typeof given === "number" ? remote.messages.slice(-given) : given;
     const branch = new Branch({ parent: restored.get(parent), forkAt, input });
     branch.adopt(remote);
     (branch.parent?.children ?? state.roots).push(branch);
@@ -31,6 +32,10 @@ export async function restoreSession() {
   for (const branch of restored.values()) await branch.download();
 }
 
+/** Images would not fit in the tab's storage, so such messages are only counted. */
+const storable = (input) =>
+  input.some(({ content }) => Array.isArray(content)) ? input.length : input;
+
 function saveSession() {
   const accepted = branches().filter((branch) => branch.remote);
   saved.set(
@@ -38,7 +43,7 @@ function saveSession() {
       path: branch.path,
       parent: branch.parent?.path,
       forkAt: branch.forkAt,
-      input: branch.isFork ? undefined : branch.input,
+      input: branch.isFork ? undefined : storable(branch.input),
       isCurrent: branch === state.current,
     })),
   );

@@ -3,6 +3,7 @@
 import { extend, remove, retry, select, send } from "./actions.js";
 import { byId, h, setText } from "./dom.js";
 import { plural } from "./format.js";
+import { isImage, pictureOf } from "./images.js";
 import { textOf } from "./labels.js";
 import { changed, drawNow, reporting, state } from "./state.js";
 import { TokensView } from "./tokens.js";
@@ -103,7 +104,10 @@ export class TurnView {
 
 function message(each) {
   const role = Object.hasOwn(ROLES, each.role) && h("span", { class: "note" }, ROLES[each.role]);
-  return h("div", { class: role ? "message other" : "message user" }, role, textOf(each));
+  const shown = Array.isArray(each.content)
+    ? each.content.map((part) => (isImage(part) ? pictureOf(part) : part.text))
+    : textOf(each);
+  return h("div", { class: role ? "message other" : "message user" }, role, shown);
 }
 
 function card(call, isAnswerable) {
