@@ -14,8 +14,8 @@ from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.sampling import Sampling
 from furca.core.units import parse_bytes
-from furca.runtime.host import Host
-from furca.runtime.loading import block_store, checked_budget
+from furca.runtime.drafting import Speculate, check_speculate, speculating_host
+from furca.runtime.loading import block_store, checked_budget, load
 from furca.runtime.model import Model
 from furca.store.models import find_model
 from furca.store.text_files import read_text
@@ -41,6 +41,7 @@ def scripted(
     disk_cache: bool | int | str = False,
     budget: Budget | None = None,
     name: str = "scripted",
+    speculate: Speculate = False,
 ) -> Model:
     """A model that spells out `replies`, one for each generation in the order they are started.
 
@@ -49,6 +50,7 @@ def scripted(
     a token is a byte and the template is ChatML. A token's state takes 4 bytes of `memory`.
     """
     context = whole_number("context", context, 2)
+    check_speculate(speculate)
     if not isinstance(template, str | None):
         raise InvalidInputError("template must be the text of a Jinja chat template.")
     if not isinstance(tokenizer, str | os.PathLike | None):
@@ -77,7 +79,8 @@ def scripted(
         sampling=Sampling(),
         details={},
     )
-    return Model(Host(Loaded(facts, backend), checked_budget(budget), block_store(disk_cache)))
+    loaded, store = Loaded(facts, backend), block_store(disk_cache)
+    return Model(speculating_host(loaded, checked_budget(budget), store, None, speculate, load))
 
 
 def _text_facts(source: str | os.PathLike[str] | None) -> tuple[str, dict[str, Any], Any]:

@@ -34,6 +34,9 @@ class Guide(Protocol):
     def allowed_tokens(self) -> NDArray[np.bool_] | None:
         """Which tokens may come next, one flag per logit, or None for all. Changes nothing."""
 
+    def forced_tokens(self) -> list[int]:
+        """A likely spelling of the text that must come next. Changes nothing."""
+
     def accept(self, token: int) -> list[TurnEvent]:
         """Take the next token. A stop token that ends the generation is never passed."""
 
@@ -54,6 +57,9 @@ class Unguided:
 
     def allowed_tokens(self) -> None:
         return None
+
+    def forced_tokens(self) -> list[int]:
+        return []
 
     def accept(self, token: int) -> list[TurnEvent]:
         return []

@@ -21,3 +21,7 @@ class Usage:
     """How many tokens its own model state holds (at its end, once it has ended)."""
     captured_bytes: int = 0
     """What it has charged to its capture budget. A restore refunds none of it."""
+    drafted_tokens: int = 0
+    """Guesses that speculation verified. Like the times, it differs from run to run."""
+    accepted_tokens: int = 0
+    """The part of `drafted_tokens` that became output."""

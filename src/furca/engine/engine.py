@@ -7,7 +7,7 @@ from typing import Any
 from furca.backends.seam import Backend, Logits, Work
 from furca.core.costs import Budget, MemoryUse
 from furca.core.errors import BudgetError, FurcaError, MemoryLimitError
-from furca.core.events import EndedBy, Prefill
+from furca.core.events import EndedBy, Prefill, Token
 from furca.core.units import format_bytes
 from furca.engine.branching import Branching
 from furca.engine.budget import Ledger
@@ -18,6 +18,8 @@ from furca.engine.prefix_tree import PrefixTree
 from furca.engine.sampler import Sampler
 from furca.engine.scheduler import Scheduler
 from furca.engine.slot import Slot
+from furca.engine.speculation.lookahead import Lookahead
+from furca.engine.speculation.speculator import Speculation, Speculator
 from furca.engine.transforms import LogitReader
 from furca.store.blocks import BlockStore
 
@@ -31,6 +33,7 @@ class Engine:
         store: BlockStore | None,
         state_key: str,
         wake: Callable[[], None],
+        speculation: Speculation | None = None,
     ) -> None:
         """`wake` is called from another thread when `housekeep` may have something to do."""
         tree = PrefixTree(backend)
@@ -43,20 +46,29 @@ class Engine:
         self.branching = Branching(backend, self.memory, self._ledger)
         self.meter = Meter()
         self._scheduler = Scheduler(backend, self.memory)
+        self._speculator = speculation and Speculator(backend, self.memory, speculation)
 
     def step(self, runnable: list[Slot]) -> None:
         started = time.perf_counter()
         if not all(map(self._reserve_captures, runnable)):
+            return
+        # Those that are ahead use that up first, so that all meet again in the next batch.
+        if ahead := [(slot, slot.lookahead) for slot in runnable if slot.lookahead]:
+            with self.meter.step([1] * len(ahead)):
+                for slot, lookahead in ahead:
+                    self._verify(slot, lookahead)
             return
         plan = self._scheduler.plan(runnable)
         if plan.too_large:
             self._fail(plan.too_large, self._too_large(plan.too_large))
             return
         with self.meter.step(len(work.tokens) for work in plan.work.values()):
-            results = self._backend.run(list(plan.work.values()))
+            results = self._run(plan.work)
         seconds = time.perf_counter() - started
-        for (slot, work), result in zip(plan.work.items(), results, strict=True):
+        for slot, work in plan.work.items():
             self._account(slot, seconds)
+            if (result := results.get(slot)) is None:
+                continue
             if isinstance(result, Exception):
                 self._fail(slot, result)
                 continue
@@ -75,6 +87,8 @@ class Engine:
     def release(self, slot: Slot) -> None:
         self.memory.release(slot)
         self._ledger.release(slot.reservation)
+        if self._speculator:
+            self._speculator.release(slot)
 
     def load(self, slot: Slot, blocks: list[tuple[int, memoryview]]) -> None:
         """Give a resumed slot its stored state, as far as there is room."""
@@ -87,6 +101,8 @@ class Engine:
     def clear_cache(self) -> None:
         self.flush()
         self.memory.clear_cache()
+        if self._speculator:
+            self._speculator.replies.clear()
 
     def memory_use(self) -> MemoryUse:
         return MemoryUse(
@@ -103,6 +119,35 @@ class Engine:
         """Wait until the disk tier has all that it is owed."""
         if self._disk:
             self._disk.flush()
+
+    def _run(self, plan: dict[Slot, Work[Any]]) -> dict[Slot, Logits | Exception]:
+        """A slot that was given a draft has no result. Its rows are in its lookahead."""
+        if self._speculator and self._speculator.suits(plan):
+            return self._speculator.run(plan)
+        return dict(zip(plan, self._backend.run(list(plan.values())), strict=True))
+
+    def _verify(self, slot: Slot, lookahead: Lookahead) -> None:
+        """Commit a token from the next row. The rest stand only if the draft has that token."""
+        started, sequence, tally = time.perf_counter(), slot.sequence, slot.tally
+        logits = lookahead.next_row()
+        tally.furthest_tokens = max(tally.furthest_tokens, lookahead.positions.stop)
+        try:
+            self.memory.follow_lookahead(slot)
+            self.memory.advanced(slot)
+            if sequence.probes and (grant := tally.capture_grant):
+                sequence.probes.recorder.record(
+                    sequence.timeline, lookahead.positions, lookahead.taps, grant, self._lens
+                )
+                tally.capture_grant = None
+            token = sequence.choose(logits, self._sampler)
+            if lookahead.foresaw(token.id):
+                tally.accepted_tokens += 1
+            else:
+                self.memory.drop_lookahead(slot)
+            tally.decode_seconds += time.perf_counter() - started
+            self._append(slot, token)
+        except FurcaError as error:
+            self._fail(slot, error)
 
     def _reserve_captures(self, slot: Slot) -> bool:
         try:
@@ -143,15 +188,18 @@ class Engine:
             if slot.computed_tokens > furthest:
                 slot.emit([Prefill(slot.computed_tokens, len(sequence.tokens))])
         else:
-            token = sequence.choose(logits[-1], self._sampler)
-            slot.emit([token, *sequence.commit(token)])
-            if sequence.ended_by:
-                slot.emit_finished()
-                self.release(slot)
-            elif sequence.next_prompt:
-                self._retry(slot, sequence.next_prompt)
-            elif len(sequence.output) == 1:
-                self.memory.persist(slot)
+            self._append(slot, sequence.choose(logits[-1], self._sampler))
+
+    def _append(self, slot: Slot, token: Token) -> None:
+        sequence = slot.sequence
+        slot.emit([token, *sequence.commit(token)])
+        if sequence.ended_by:
+            slot.emit_finished()
+            self.release(slot)
+        elif sequence.next_prompt:
+            self._retry(slot, sequence.next_prompt)
+        elif len(sequence.output) == 1:
+            self.memory.persist(slot)
 
     def _retry(self, slot: Slot, prompt: list[int]) -> None:
         """What the new prompt shares with the old comes back from the cache."""

@@ -21,6 +21,7 @@ from furca.core.costs import Budget
 from furca.core.errors import EngineError, FurcaError
 from furca.engine.engine import Engine
 from furca.engine.slot import Slot
+from furca.engine.speculation.speculator import Speculation
 from furca.store.blocks import BlockStore
 
 T = TypeVar("T")
@@ -63,9 +64,16 @@ class _Demand:
 
 class Loop:
     def __init__(
-        self, backend: Backend[Any], *, budget: Budget, store: BlockStore | None, state_key: str
+        self,
+        backend: Backend[Any],
+        *,
+        budget: Budget,
+        store: BlockStore | None,
+        state_key: str,
+        speculation: Speculation | None = None,
     ) -> None:
         self._backend = backend
+        self._close_drafts = speculation and speculation.close
         self._commands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self.engine = Engine(
             backend,
@@ -73,6 +81,7 @@ class Loop:
             store=store,
             state_key=state_key,
             wake=lambda: self.post(lambda: None),
+            speculation=speculation,
         )
         self._demands: list[_Demand] = []
         self._expected_threads: set[int] = set()
@@ -219,5 +228,7 @@ class Loop:
                 self.engine.flush()
         finally:
             self._backend.close()
+            if self._close_drafts:
+                self._close_drafts()
             # Only now, so that the process waits for the cache of a model that was just dropped.
             atexit.unregister(self.close)

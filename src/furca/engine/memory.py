@@ -42,6 +42,7 @@ class Memory:
 
     def install(self, slot: Slot, state: State | None) -> None:
         """Replace a slot's state, leaving what it had computed in the cache."""
+        self.drop_lookahead(slot)
         self.publish(slot)
         if slot.state is not None:
             self._backend.free(slot.state)
@@ -60,6 +61,23 @@ class Memory:
         self._holders[slot] = self._holders.pop(slot)
         if slot.sequence.origin.cache_scope is not None:
             self._unpublished[slot] = None
+
+    def follow_lookahead(self, slot: Slot) -> None:
+        """Bring the slot's state up to the lookahead's used rows, if that can be cut there."""
+        assert slot.lookahead and slot.state is not None
+        ahead, length = slot.lookahead.state, slot.lookahead.positions.stop
+        if length == ahead.length:  # The lookahead is used up, and frees the old state with itself.
+            slot.state, slot.lookahead.state = ahead, slot.state
+        elif self._backend.resume_point(ahead, length) == length:
+            state = self._backend.fork(ahead)
+            self._backend.truncate(state, length)
+            self._backend.free(slot.state)
+            slot.state = state
+
+    def drop_lookahead(self, slot: Slot) -> None:
+        if slot.lookahead:
+            self._backend.free(slot.lookahead.state)
+            slot.lookahead = None
 
     def persist(self, slot: Slot) -> None:
         """Have the disk tier keep what the slot has read. Steered state stays in memory."""
@@ -160,6 +178,10 @@ class Memory:
             else:
                 return False
         return True
+
+    def spare(self, slot: Slot, needed_bytes: int) -> bool:
+        """Make room at the cache's expense only."""
+        return self.make_room(slot, needed_bytes, self._holders)
 
     def yield_to_system(self, running: Iterable[Slot]) -> None:
         """Shrink the cache by as much as the machine is short of its reserve."""

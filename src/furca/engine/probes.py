@@ -38,6 +38,11 @@ class Probes:
         """A point is captured first, then edited in list order."""
         return [*self.recorder.taps(chunk, grant), *edit_taps(self.eras, timeline, chunk)]
 
+    def taps_ahead(self, timeline: Timeline, predictions: int) -> list[Tap]:
+        """For the prediction in progress, which is not a prompt's, and those after it."""
+        chunk = range(timeline.length - 1, timeline.length - 1 + predictions)
+        return self.taps(timeline, chunk, self.recorder.foreseen(timeline, chunk))
+
 
 def replanned(
     probes: Probes | None,

@@ -112,6 +112,12 @@ class Recorder:
             shares.append(_Share(selection, unseen, passed))
         return Grant(shares, granted_bytes)
 
+    def foreseen(self, timeline: Timeline, chunk: range) -> Grant:
+        """What later predictions may want of the chunk. Each is still granted in its turn."""
+        later = range(timeline.prediction, timeline.prediction + len(chunk))
+        runs = ((s, timeline.covered(s.schedule, later, chunk)) for s in self.selections)
+        return Grant([_Share(each, run, None) for each, some in runs for run in some], 0)
+
     def taps(self, chunk: range, grant: Grant) -> Iterator[Tap]:
         """One read of each point, however many selections want it."""
         spans: dict[str, tuple[Point, int, int]] = {}

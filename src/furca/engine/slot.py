@@ -12,6 +12,7 @@ from furca.core.usage import Usage
 from furca.engine.budget import Reservation
 from furca.engine.recorder import Grant
 from furca.engine.sequence import Sequence
+from furca.engine.speculation.lookahead import Lookahead
 
 _arrivals = itertools.count()
 
@@ -30,6 +31,8 @@ class Tally:
     peak_memory_pressure: float = 0.0
     evicted_cache: bool = False
     final_state_tokens: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
     captured_bytes: int = 0
     capture_grant: Grant | None = None
     """What has been reserved for the prediction in progress."""
@@ -46,6 +49,7 @@ class Slot:
     """Takes a position and the prompt's logits from there on. Such a slot generates nothing."""
     logits_given: int = 0
     state: State | None = None
+    lookahead: Lookahead | None = None
     reservation: Reservation | None = None
     arrival: int = field(default_factory=_arrivals.__next__)
     events: deque[Event] = field(default_factory=deque)
@@ -94,6 +98,8 @@ class Slot:
             peak_memory_pressure=tally.peak_memory_pressure,
             evicted_cache=tally.evicted_cache,
             captured_bytes=tally.captured_bytes,
+            drafted_tokens=tally.drafted_tokens,
+            accepted_tokens=tally.accepted_tokens,
             state_tokens=tally.final_state_tokens if sequence.ended_by else self.computed_tokens,
         )
 

@@ -8,6 +8,7 @@ from furca.core.costs import Budget
 from furca.engine.loop import Loop
 from furca.engine.sequence import Origin
 from furca.engine.slot import Slot
+from furca.engine.speculation.speculator import Speculation
 from furca.runtime.language import Language
 from furca.runtime.request import Request
 from furca.store.blocks import BlockStore
@@ -15,14 +16,21 @@ from furca.store.blocks import BlockStore
 
 class Host:
     def __init__(
-        self, loaded: Loaded, budget: Budget, store: BlockStore | None, dialect: str | None = None
+        self,
+        loaded: Loaded,
+        budget: Budget,
+        store: BlockStore | None,
+        dialect: str | None = None,
+        speculation: Speculation | None = None,
     ) -> None:
         self.facts = loaded.facts
         self.backend = loaded.backend
         self.vision = loaded.vision
         self.language = Language(self.facts, self.backend.vocabulary_size, dialect, self.vision)
         state_key = self.facts.identity.state_key
-        self.loop = Loop(self.backend, budget=budget, store=store, state_key=state_key)
+        self.loop = Loop(
+            self.backend, budget=budget, store=store, state_key=state_key, speculation=speculation
+        )
         self.engine = self.loop.engine
         weakref.finalize(self, self.loop.close, wait=False)
 

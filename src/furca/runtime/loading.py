@@ -1,6 +1,7 @@
 """`furca.load`."""
 
 import os
+from functools import partial
 
 from furca.backends.native.loader import load_native
 from furca.backends.seam import Loaded
@@ -8,7 +9,7 @@ from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.progress import Progress
 from furca.core.units import parse_bytes
-from furca.runtime.host import Host
+from furca.runtime.drafting import Speculate, check_speculate, speculating_host
 from furca.runtime.model import Model
 from furca.store.blocks import DEFAULT_MAX_BYTES, BlockStore, cache_dir
 from furca.store.models import DEFAULT_MODEL
@@ -26,6 +27,7 @@ def load(
     disk_cache: bool | int | str = False,
     budget: Budget | None = None,
     dialect: str | None = None,
+    speculate: Speculate = None,
     download: bool = True,
     progress: Progress | None = None,
 ) -> Model:
@@ -34,9 +36,11 @@ def load(
     `memory` bounds the state of generations, snapshots and the prefix cache together.
     `disk_cache` keeps that cache across restarts; a size sets its cap.
     `dialect` overrides the markup of calls and reasoning that the template suggests.
+    `speculate` is on by default if the backend is exact. A small model given here drafts too.
     An embedding model keeps no state, and `context` can only lower its limit on a text.
     """
     store, budget = block_store(disk_cache), checked_budget(budget)
+    check_speculate(speculate)
     loaded = load_native(
         model,
         quant=quant,
@@ -47,11 +51,21 @@ def load(
         progress=progress,
     )
     if isinstance(loaded, Loaded):
-        return Model(Host(loaded, budget, store, dialect))
+        load_draft = partial(
+            load,
+            threads=threads,
+            memory=loaded.backend.capacity_bytes // 2,
+            speculate=False,
+            download=download,
+            progress=progress,
+        )
+        return Model(speculating_host(loaded, budget, store, dialect, speculate, load_draft))
     from furca.runtime.embedding import EmbeddingModel
 
     if dialect is not None:
         raise InvalidInputError(f"{model} is an embedding model, so it has no dialect. Drop that.")
+    if not isinstance(speculate, bool | None):
+        raise InvalidInputError(f"{model} is an embedding model, so it takes no draft. Drop that.")
     return EmbeddingModel(loaded)
 
 

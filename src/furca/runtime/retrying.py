@@ -38,6 +38,9 @@ class RetryingGuide:
     def allowed_tokens(self) -> NDArray[np.bool_] | None:
         return self._reader.allowed_tokens()
 
+    def forced_tokens(self) -> list[int]:
+        return self._reader.forced_tokens()
+
     def accept(self, token: int) -> list[TurnEvent]:
         events = self._reader.accept(token)
         if self._reopen:

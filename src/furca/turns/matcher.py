@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import llguidance
 
 _COMPILED_GRAMMARS = 16
+_MOST_FORCED_BYTES = 256
 
 
 class Matcher:
@@ -38,6 +39,11 @@ class Matcher:
         allowed = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
         allowed[[token for token in stop_ids if token < self._size]] = self._inner.is_accepting()
         return allowed
+
+    def forced_text(self) -> str:
+        """The start of what must come next. Finding it moves the parser, so a copy does that."""
+        forced = self._inner.deep_copy().compute_ff_bytes()
+        return forced[:_MOST_FORCED_BYTES].decode(errors="ignore")
 
     def allows(self, tokens: list[int]) -> bool:
         return self._inner.validate_tokens(tokens) == len(tokens)

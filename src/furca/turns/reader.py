@@ -62,6 +62,9 @@ class Reader:
     def allowed_tokens(self) -> NDArray[np.bool_] | None:
         return self._steering.allowed_tokens()
 
+    def forced_tokens(self) -> list[int]:
+        return self._steering.forced_tokens()
+
     def accept(self, token: int) -> list[TurnEvent]:
         guaranteed = self._steering.guaranteed
         text = self._detokenizer.feed(token)

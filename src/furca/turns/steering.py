@@ -40,6 +40,12 @@ class Steering:
             return only
         return self._grammar.matcher.allowed_tokens(self._rules.stop_ids) if self._grammar else None
 
+    def forced_tokens(self) -> list[int]:
+        if self._closing or not self._grammar:
+            return list(self._closing)
+        text = self._grammar.matcher.forced_text()
+        return self._vocabulary.tokenizer.encode(text) if text else []
+
     def accept(self, token: int, text: str, splitter: Splitter | None) -> None:
         """Call before the splitter reads the token's `text`."""
         if splitter and splitter.place != "call":

@@ -1,0 +1,88 @@
+"""One sequence's guesses at its next tokens: from its grammar, from n-grams, or from a model."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from furca.engine.sequence import Sequence
+from furca.engine.speculation.ngrams import continuation, spell
+from furca.engine.speculation.odds import FORCED, LAST_FORCED, MODELLED, Guess, Odds, matched
+
+_LEAD_TOKENS = 4
+
+
+class Drafter(Protocol):
+    """A small model that follows one sequence."""
+
+    def catch_up(self) -> bool:
+        """Read some of what the sequence has. True once no more than a draft's worth is left."""
+
+    def draft(self, go_on: Callable[[list[Guess]], bool]) -> list[Guess]:
+        """Add guesses for as long as `go_on` likes those so far."""
+
+    def close(self) -> None: ...
+
+
+class Guesser:
+    def __init__(self, sequence: Sequence, drafter: Drafter | None) -> None:
+        self.drafter = drafter
+        self._sequence = sequence
+        self._tokens = sequence.tokens
+        self._prompt_tokens = sequence.prompt_tokens
+        self._text = ""
+        self._odds = Odds()
+        self._guesses: list[Guess] = []
+        self._guessed_at = 0
+
+    @property
+    def reply(self) -> str:
+        """With the end of its prompt, from which a later reply's start can be guessed."""
+        return spell(self._tokens[max(self._prompt_tokens - _LEAD_TOKENS, 0) :])
+
+    def follows(self, sequence: Sequence) -> bool:
+        """A restore or a retry starts a new list."""
+        return sequence.tokens is self._tokens
+
+    def guess(self, most: int, replies: str) -> None:
+        """From the sources that cost next to nothing."""
+        self._odds.learn(self._guesses, self._tokens[self._guessed_at :])
+        self._guessed_at = len(self._tokens)
+        self._text += spell(self._tokens[len(self._text) :])
+        length, tokens = continuation(self._text, replies, most)
+        self._guesses = [Guess(token, matched(n)) for n, token in enumerate(tokens, length)]
+        if forced := self._sequence.guide.forced_tokens()[:most]:
+            kinds = [FORCED] * (len(forced) - 1) + [LAST_FORCED]
+            agreed = self._guesses[len(forced) :] if tokens[: len(forced)] == forced else []
+            self._guesses = [*map(Guess, forced, kinds), *agreed]
+
+    def wants_model(self, cost: float) -> bool:
+        """Whether its guess, at that cost, promises more than the one in hand."""
+        in_hand = self._odds[self._guesses[0].kind] if self._guesses else 0
+        return self._odds[MODELLED] > max(cost, in_hand)
+
+    def ask_model(self, most: int, cost: float) -> int:
+        """Replace the guesses, and return how many there are."""
+
+        def go_on(guesses: list[Guess]) -> bool:
+            chances = self._chances(guesses, 0)
+            rate = (1 + sum(chances)) / (1 + cost * len(chances))
+            return len(guesses) < most and chances[-1] * self._odds[MODELLED] > cost * rate
+
+        assert self.drafter
+        self._guesses = self.drafter.draft(go_on)
+        return len(self._guesses)
+
+    def chances(self, least: float) -> list[float]:
+        """That each guess will be accepted, for as long as that is more than `least`."""
+        return self._chances(self._guesses, least)
+
+    def draft(self, count: int) -> list[int]:
+        return [guess.token for guess in self._guesses[:count]]
+
+    def _chances(self, guesses: list[Guess], least: float) -> list[float]:
+        chances, chance = [], 1.0
+        for guess in guesses:
+            chance *= self._odds[guess.kind]
+            if chance <= least:
+                break
+            chances.append(chance)
+        return chances

@@ -1,0 +1,37 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from furca.engine.speculation.ngrams import LONGEST_MATCH, Replies, continuation, spell
+
+# Ids of every width that a string stores, and a lone surrogate.
+TOKENS = st.lists(st.sampled_from([0, 300, 0xD800, 150_000]), min_size=1, max_size=80)
+
+
+@given(TOKENS)
+def test_the_match_is_the_latest_of_the_longest(tokens):
+    def agreeing(end):
+        lengths = range(min(end, LONGEST_MATCH) + 1)
+        return max(n for n in lengths if tokens[end - n : end] == tokens[len(tokens) - n :])
+
+    length, end = max((agreeing(end), end) for end in range(len(tokens)))
+    following = (tokens[end:] * 5)[:5] if length else []
+    assert continuation(spell(tokens), "", 5) == (length, following)
+
+
+def test_a_reply_wins_only_with_a_longer_match_and_is_not_followed_past_its_end():
+    replies = Replies()
+    replies.add("", spell([1, 2, 3, 4]))
+    replies.add("", spell([7, 7]))
+    assert continuation(spell([2, 9, 1, 2]), replies.of(""), 3) == (2, [3, 4])
+    assert continuation(spell([1, 2, 9, 1, 2]), replies.of(""), 3) == (2, [9, 1, 2])
+
+
+def test_replies_are_bounded():
+    replies = Replies()
+    for scope in range(100):
+        replies.add(str(scope), "x" * 20_000)
+        replies.add(str(scope), "y" * 20_000)
+    kept = [replies.of(str(scope)) for scope in range(100)]
+    assert kept[0] == ""
+    assert kept[-1].count("y") == 20_000
+    assert sum(map(len, kept)) == 64 * 32_768
