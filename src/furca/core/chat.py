@@ -34,6 +34,8 @@ class _Request:
     ignore_eos: bool = False
     cache_scope: str = ""
     """Cached state is shared only within a scope. The server sets it, never a client."""
+    session: str = ""
+    """The client's name for the conversation. It chooses a replica, and changes no reply."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ from furca.core.events import Event, Finished, Prefill, Reasoning, Token
 from furca.drivers.logprobs import echo, is_stop_token, spelled
 from furca.runtime.generation import Generation
 from furca.runtime.model import Model
+from furca.runtime.replaying import replay, tokens_since
 
 _MOST_AT_ONCE = 64
 
@@ -52,6 +53,7 @@ class LocalCall:
         self._request = request
         self._opened = opened
         self._choices: list[_Choice] = []
+        self._earlier: Mapping[int, Sequence[Token]] = {}
         self._deltas: list[Delta] = []
         self._telling = threading.Lock()
         self._stopped = False
@@ -76,6 +78,14 @@ class LocalCall:
         if self._choices:
             threading.Thread(target=self._end_generations, daemon=True).start()
 
+    def take_up(self, tokens: Mapping[int, Sequence[Token]]) -> None:
+        """Before `run`: what each choice generated elsewhere. The sink is told all of it again."""
+        self._earlier = tokens
+
+    def tokens(self, choice: int, since: int) -> list[Token]:
+        """What a choice has generated, which covers all that the sink has been told of it."""
+        return tokens_since(self._choices[choice].generation, since)
+
     @property
     def _generates(self) -> bool:
         return self._request.max_tokens != 0
@@ -87,6 +97,7 @@ class LocalCall:
         for lead in self._opened:
             start = len(self._choices)
             for generation in [lead, *self._forks(lead, count - 1)]:
+                replay(generation, self._earlier.get(len(self._choices), ()))
                 self._choices.append(_Choice(len(self._choices), generation, iter(generation)))
             input_tokens += lead.usage.input_tokens
             if self._generates and not self._stopped:

@@ -65,6 +65,11 @@ class Calls:
             usage, self._usage = self._usage, defaultdict(Counter)
         return usage
 
+    def add_usage(self, usage: Mapping[str, Counter[str]]) -> None:
+        """Count what was used elsewhere."""
+        for model, amounts in usage.items():
+            self._count(model, **amounts)
+
     def _named(self, model: str | None) -> str:
         self.check()
         if model is None:

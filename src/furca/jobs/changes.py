@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Mapping
 from typing import NoReturn
 
+from furca.backends.seam import Facts
 from furca.core.errors import FurcaError
-from furca.drivers import ChatDriver, LocalDriver
+from furca.drivers import ChatDriver
 from furca.jobs.errors import JobError
 from furca.jobs.graph import Stage
 from furca.jobs.items import Item, digest_of_item, list_items
@@ -30,21 +31,26 @@ def check_unchanged(spec: Spec, ledger: Ledger) -> None:
             raise
 
 
-def check_models(drivers: Mapping[str, ChatDriver], ledger: Ledger) -> None:
+def model_digests(drivers: Mapping[str, ChatDriver]) -> dict[str, str]:
+    """Of each part of each local model, under the name that a person knows."""
+    return {
+        f"the {part} of {name}": digest
+        for name, driver in drivers.items()
+        if isinstance(facts := getattr(driver, "facts", None), Facts)
+        for part, digest in _parts(facts).items()
+    }
+
+
+def check_models(now: Mapping[str, str], ledger: Ledger) -> None:
     """Notes what each local model is. Until an item has succeeded, it may still be replaced."""
     before = ledger["model_digests"] or {}
-    now: dict[str, str] = {}
-    for name, driver in drivers.items():
-        if isinstance(driver, LocalDriver):
-            now |= {f"the {part} of {name}": digest for part, digest in _parts(driver).items()}
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
     if changed and ledger.counts(*ledger["stages"])["succeeded"]:
         _refuse(f"{changed[0]} changed")
-    ledger.note(model_digests=before | now)
+    ledger.note(model_digests={**before, **now})
 
 
-def _parts(driver: LocalDriver) -> dict[str, str]:
-    facts = driver.facts
+def _parts(facts: Facts) -> dict[str, str]:
     parts = {
         "weights": facts.identity.weights,
         "quantisation": facts.identity.quant,

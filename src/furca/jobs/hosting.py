@@ -13,8 +13,9 @@ from typing import Any
 
 from furca.core.errors import FurcaError
 from furca.jobs import folders
+from furca.jobs.crew import OpenModel
 from furca.jobs.errors import JobError
-from furca.jobs.job import Job, OpenModel
+from furca.jobs.job import Job
 from furca.jobs.records import show_job
 from furca.jobs.spec import Spec, load_spec
 from furca.jobs.tables import hint

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from furca.core.checks import whole_number
 from furca.core.errors import FurcaError
-from furca.drivers import ChatDriver, ModelSpec, open_driver
+from furca.drivers import open_driver
 from furca.jobs import folders, records
-from furca.jobs.calls import Calls
 from furca.jobs.changes import check_models, check_unchanged
+from furca.jobs.crew import Crew, OpenCrew, OpenModel, local_crew
 from furca.jobs.errors import JobError
 from furca.jobs.globs import matching_files
 from furca.jobs.items import list_items
@@ -23,12 +23,6 @@ from furca.jobs.spec import Spec, load_spec
 from furca.jobs.tables import MOST_CONCURRENCY
 from furca.store.atomic import check_writable
 from furca.store.home import absolute
-
-OpenModel: TypeAlias = Callable[..., AbstractContextManager[ChatDriver]]
-"""Called like `open_driver`: with a model's name, and `quant` or `context` if the spec has them."""
-
-# Enough to fill the engine's batch. Providers limit rates, and each running block has a process.
-_BATCHED, _CAUTIOUS = 32, 8
 
 
 class Job:
@@ -81,8 +75,12 @@ class Job:
         on_event: Callable[[Event], object] = lambda event: None,
         concurrency: int | None = None,
         cache_scope: str = "",
+        open_crew: OpenCrew | None = None,
     ) -> dict[str, Any]:
-        """Run on this thread until the job ends, and return its envelope, also if it failed."""
+        """Run on this thread until the job ends, and return its envelope, also if it failed.
+
+        `open_crew` runs the items elsewhere, and then `open_model` is not called.
+        """
         if self._held is None:
             raise JobError("invalid_input", f"This run is over. Use Job.resume({self.id!r}).")
         ledger = self._ledger
@@ -90,7 +88,12 @@ class Job:
             if concurrency is not None:
                 whole_number("concurrency", concurrency, 1, MOST_CONCURRENCY)
             try:
-                result = self._run(open_model, on_event, concurrency, cache_scope)
+                spec, pending = self.spec, ledger.counts(*ledger["stages"])["pending"]
+                if open_crew and pending:
+                    crew = open_crew(spec, cache_scope)
+                else:
+                    crew = local_crew(spec, spec.models if pending else (), open_model, cache_scope)
+                result = self._run(crew, on_event, concurrency)
                 ending = {"status": "complete", "result": result}
             except FurcaError as error:
                 ending = _ending(error)
@@ -123,26 +126,15 @@ class Job:
 
     def _run(
         self,
-        open_model: OpenModel,
+        opening: AbstractContextManager[Crew],
         on_event: Callable[[Event], object],
         concurrency: int | None,
-        cache_scope: str,
     ) -> Any:
         spec, ledger = self.spec, self._ledger
-        blocks = [node.block for node in spec.nodes.values() if node.block]
-        with ExitStack() as stack:
-            for block in blocks:
-                stack.callback(block.close)
-            drivers = {}
-            for name in spec.models if ledger.counts(*ledger["stages"])["pending"] else ():
-                drivers[name] = stack.enter_context(open_model(name, **_options(spec, name)))
-                if not drivers[name].local:
-                    spec.permit_remote(name)
-            check_models(drivers, ledger)
-            batched = not blocks and all(driver.local for driver in drivers.values())
-            places = concurrency or spec.table.concurrency or (_BATCHED if batched else _CAUTIOUS)
-            calls = Calls(drivers, cache_scope)
-            return Runner(spec, ledger, calls, on_event, lambda: self._cancelled).run(places)
+        with opening as crew:
+            check_models(crew.model_digests, ledger)
+            places = concurrency or spec.table.concurrency or crew.places
+            return Runner(spec, ledger, crew, on_event, lambda: self._cancelled).run(places)
 
 
 def _facts(spec: Spec) -> dict[str, object]:
@@ -157,10 +149,6 @@ def _facts(spec: Spec) -> dict[str, object]:
         "stages": stages,
         "listed": [stage.name for stage in spec.stages if stage.over] or stages,
     }
-
-
-def _options(spec: Spec, model: str) -> dict[str, Any]:
-    return spec.loading if ModelSpec.parse(model).local else {}
 
 
 def _ending(error: FurcaError) -> dict[str, Any]:

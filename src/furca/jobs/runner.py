@@ -7,9 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from furca.jobs.calls import Calls
+from furca.jobs.crew import Crew
 from furca.jobs.errors import JobError
-from furca.jobs.flow import Flow, result_of
+from furca.jobs.flow import result_of
 from furca.jobs.graph import Stage
 from furca.jobs.ledger import Event, Ledger, Outcome
 from furca.jobs.records import item_counts
@@ -23,13 +23,14 @@ class Runner:
         self,
         spec: Spec,
         ledger: Ledger,
-        calls: Calls,
+        crew: Crew,
         on_event: Callable[[Event], object],
         cancelled: Callable[[], bool],
     ) -> None:
         self._spec = spec
         self._ledger = ledger
-        self._calls = calls
+        self._crew = crew
+        self._calls = crew.calls
         self._on_event = on_event
         self._cancelled = cancelled
         self._inbox: queue.SimpleQueue[Future[Outcome | None] | Event] = queue.SimpleQueue()
@@ -59,7 +60,7 @@ class Runner:
 
     def _run_stage(self, stage: Stage, workers: ThreadPoolExecutor, concurrency: int) -> None:
         earlier = self._outputs(stage.upstream)
-        flow = Flow(self._spec, stage, self._calls, earlier, self._inbox.put)
+        run_item = self._crew.flow(stage, earlier, self._inbox.put)
         tasks, running = self._ledger.pending(stage.name), 0
         while True:
             if self._cancelled() or self._ledger["cancel"]:
@@ -67,7 +68,7 @@ class Runner:
             # Only a recorded item frees its place, so a crash repeats at most one for each place.
             free = 0 if self._calls.stopped.is_set() else concurrency - running
             for task in itertools.islice(tasks, free):
-                workers.submit(flow.run, task).add_done_callback(self._inbox.put)
+                workers.submit(run_item, task).add_done_callback(self._inbox.put)
                 running += 1
             if not running:
                 break

@@ -34,18 +34,26 @@ from furca.wire.embeddings import EMBEDDING_ROUTES, EmbeddingRoute
 from furca.wire.protocol import Fault, ModelCard, Reply
 from furca.wire.routes import COUNT_TOKENS, ROUTES
 
+_SESSION_HEADERS = (
+    "x-session-id",
+    "x-session-affinity",
+    "x-claude-code-session-id",
+    "session-id",
+    "session_id",
+)
+
 
 class App:
     """The ASGI application is `asgi`."""
 
-    def __init__(self, models: Models, settings: Settings) -> None:
+    def __init__(self, models: Models, settings: Settings, shelf: Shelf | None = None) -> None:
         self._models = models
         self._settings = settings
         self._metrics = Metrics(models)
         self._histories: defaultdict[str, History] = defaultdict(History)
         self._lines: set[Line] = set()
         self._jobs = Jobs(settings.jobs, models)
-        self._shelf = Shelf(settings)
+        self._shelf = shelf or Shelf(settings)
         generating = {**ROUTES, "/v1/messages/count_tokens": COUNT_TOKENS}
         lookups: dict[str, Callable[[Request], Reply]] = {
             "/v1/models": lambda _: catalog.models(models.cards()),
@@ -98,7 +106,8 @@ class App:
         body = await read_body(request, MAX_COUNTED_BYTES if route is COUNT_TOKENS else MAX_BYTES)
         caller, record = request.scope["caller"], request.scope["record"]
         exchange = partial(Exchange, route, self._models, caller, self._histories[caller])
-        return self._converse(lambda line: exchange(line, record).answer(body))
+        session = next(filter(None, map(request.headers.get, _SESSION_HEADERS)), "")
+        return self._converse(lambda line: exchange(line, record).answer(body, session))
 
     async def _embed(self, route: EmbeddingRoute, request: Request) -> ASGIApp:
         body = await read_body(request)

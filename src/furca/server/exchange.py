@@ -53,7 +53,7 @@ class Exchange:
         """The encoder, once headers have gone out."""
         self._started = False
 
-    def answer(self, body: bytearray) -> None:
+    def answer(self, body: bytearray, session: str) -> None:
         try:
             parsed = self._route.parse(decode(body), self._history.recall)
             body.clear()
@@ -62,18 +62,18 @@ class Exchange:
             if self._route is routes.COUNT_TOKENS:
                 self._reply(_count(served, parsed), parsed.headers)
             else:
-                self._generate(served, parsed)
+                self._generate(served, parsed, session)
         except Exception as error:
             self._fail(error)
 
-    def _generate(self, served: Served, parsed: Parsed) -> None:
+    def _generate(self, served: Served, parsed: Parsed, session: str) -> None:
         stamp = Stamp(secrets.token_hex(12), time.time(), served.called(parsed.model))
         encoder = self._encoder = parsed.encoder(stamp)
         if parsed.request is None:
             _load_or_unload(served, parsed.keep_alive)
             self._reply(encoder.whole(ChatResponse()), parsed.headers)
             return
-        request = dataclasses.replace(parsed.request, cache_scope=self._scope)
+        request = dataclasses.replace(parsed.request, cache_scope=self._scope, session=session)
         signatures = Signatures(self._history, served.name)
         with ExitStack() as stack:
             ticket = stack.enter_context(served.admission.enter())

@@ -68,6 +68,9 @@ class Metrics:
             for name, counter in counters.items()
         }
 
+    def add(self, collector: Collector) -> None:
+        self._registry.register(collector)
+
     def reply(self) -> Reply:
         return Reply(200, generate_latest(self._registry), CONTENT_TYPE_LATEST)
 
