@@ -70,6 +70,12 @@ class BlockIndex:
         condition = "parent = ? AND tokens < ? AND tokens = substr(?, 1, length(tokens))"
         return list(self._select(condition, parent, tokens, tokens))
 
+    def marked_prefixes(self, parent: bytes, tokens: bytes, mark_bytes: int) -> list[Entry]:
+        """The children that `tokens` begins with, once the mark is taken off their end."""
+        length = f"length(tokens) - {mark_bytes}"
+        condition = f"parent = ? AND substr(tokens, 1, {length}) = substr(?, 1, {length})"
+        return list(self._select(condition, parent, tokens))
+
     def stalest_first(self) -> Iterator[Entry]:
         """Blocks that were used together are one chain, which is given up from its tail."""
         return self._select("1 ORDER BY used, start DESC")

@@ -1,13 +1,11 @@
 """The disk tier of the prefix cache: model state, stored per block of tokens.
 
-A block's name is the hash of its parent's name and its own tokens, so it stands for every token up
-to its end. Each is one sealed file. A block enters the index before its file is written and leaves
-after its file is removed, so the cap holds wherever a process is killed.
+Each is one sealed file. A block enters the index before its file is written and leaves after its
+file is removed, so the cap holds wherever a process is killed.
 
 This is only a cache: whatever goes wrong on disk is a miss, or a block not stored.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,18 +14,18 @@ from typing import Any
 
 from furca.core.errors import DamagedFileError, InvalidInputError, MemoryLimitError, StorageError
 from furca.store.atomic import private_dir, storage_errors, sweep
+from furca.store.block_chain import BLOCK_TOKENS as BLOCK_TOKENS
+from furca.store.block_chain import NAME_BYTES, Link, chain_of
 from furca.store.block_index import BlockIndex, Entry, open_index, remove_index
-from furca.store.block_tokens import decode_tokens, encode_tokens
+from furca.store.block_tokens import decode_tokens
 from furca.store.home import home
 from furca.store.sealed import read_sealed, sealed_size, write_sealed
 
-BLOCK_TOKENS = 256
 DEFAULT_MAX_BYTES = 10 * 1000**3
 
 _KIND = "cache block"
 _VERSION = 1
-_NAME_BYTES = 20
-_FILE_PATTERN = "[0-9a-f]" * (2 * _NAME_BYTES) + ".block"
+_FILE_PATTERN = "[0-9a-f]" * (2 * NAME_BYTES) + ".block"
 
 
 def cache_dir() -> Path:
@@ -52,24 +50,6 @@ class CacheInfo:
     max_bytes: int
 
 
-@dataclass(frozen=True)
-class _Link:
-    """One block of a request's tokens."""
-
-    parent: bytes
-    name: bytes
-    start: int
-    stop: int
-    tokens: bytes
-
-    def shared_with(self, entry: Entry) -> int:
-        if entry.tokens.startswith(self.tokens):
-            return self.stop - self.start
-        pairs = enumerate(zip(self.tokens, entry.tokens, strict=False))
-        equal_bytes = next((at for at, (own, other) in pairs if own != other), len(entry.tokens))
-        return len(decode_tokens(self.tokens[:equal_bytes]))
-
-
 class BlockStore:
     """Safe for any number of threads and processes. `key` names all that state depends on."""
 
@@ -80,7 +60,7 @@ class BlockStore:
 
     def missing(self, key: str, tokens: Sequence[int]) -> list[tuple[int, int]]:
         """The (start, stop) of each block that is not stored. The others are marked as used."""
-        chain = _chain(key, tokens)
+        chain = chain_of(key, tokens)
         present: dict[int, bytes] = {}
         with suppress(StorageError), open_index(self.folder, write=False) as index:
             for link in chain:
@@ -95,26 +75,13 @@ class BlockStore:
         """Store `data`, the state of `tokens[start:stop]`, if there is room."""
         if start % BLOCK_TOKENS or not 0 <= start < stop <= min(start + BLOCK_TOKENS, len(tokens)):
             raise InvalidInputError(f"{start} to {stop} is not a block of {len(tokens)} tokens.")
-        data_bytes = memoryview(data).nbytes
         # A short last block might fit, but it is of no use once the blocks before it do not.
-        if data_bytes * stop > self.max_bytes * (stop - start):
-            return
-        chain = _chain(key, tokens[:stop])
-        link = chain[-1]
-        header = _header(link, tokens[start:stop])
-        entry = Entry(link.name, link.tokens, sealed_size(_KIND, header, data_bytes))
-        with suppress(StorageError):
-            private_dir(self.folder)
-            if self._reserve(chain, entry):
-                try:
-                    path = self._path(link.name)
-                    write_sealed(path, _KIND, _VERSION, header, [data], durable=False)
-                finally:
-                    self._settle(link, entry)
+        if memoryview(data).nbytes * stop <= self.max_bytes * (stop - start):
+            self._store(chain_of(key, tokens[:stop]), memoryview(data))
 
     def read(self, key: str, tokens: Sequence[int], start: int) -> Iterator[Block]:
         """Consecutive blocks from the one that holds position `start`, as far as `tokens` match."""
-        chain = _chain(key, tokens)
+        chain = chain_of(key, tokens)
         first = start // BLOCK_TOKENS
         used: list[bytes] = []
         try:
@@ -147,7 +114,20 @@ class BlockStore:
         sweep(self.folder)
         return freed_bytes
 
-    def _reserve(self, chain: list[_Link], entry: Entry) -> bool:
+    def _store(self, chain: list[Link], data: memoryview) -> None:
+        link = chain[-1]
+        header = _header(link, decode_tokens(link.tokens))
+        entry = Entry(link.name, link.tokens, sealed_size(_KIND, header, data.nbytes))
+        with suppress(StorageError):
+            private_dir(self.folder)
+            if self._reserve(chain, entry):
+                try:
+                    path = self._path(link.name)
+                    write_sealed(path, _KIND, _VERSION, header, [data], durable=False)
+                finally:
+                    self._settle(link, entry)
+
+    def _reserve(self, chain: list[Link], entry: Entry) -> bool:
         """Make room for the chain's last block and index it, unless it need not or cannot be."""
         link, ancestors = chain[-1], {each.name for each in chain[:-1]}
         with open_index(self.folder, write=True) as index:
@@ -167,7 +147,7 @@ class BlockStore:
             return True
 
     def _victims(
-        self, index: BlockIndex, link: _Link, size_bytes: int, spared: set[bytes]
+        self, index: BlockIndex, link: Link, size_bytes: int, spared: set[bytes]
     ) -> set[bytes] | None:
         excess_bytes = index.total_bytes() + size_bytes - self.max_bytes
         victims: set[bytes] = set()
@@ -182,7 +162,7 @@ class BlockStore:
                         return victims
         return None
 
-    def _settle(self, link: _Link, entry: Entry) -> None:
+    def _settle(self, link: Link, entry: Entry) -> None:
         with open_index(self.folder, write=True) as index:
             # Another process may have evicted the block while it was being written.
             if not (index.holds(link.name) and self._is_on_disk(entry)):
@@ -191,7 +171,7 @@ class BlockStore:
             for superseded in index.proper_prefixes(link.parent, link.tokens):
                 self._remove(index, superseded.name)
 
-    def _best_block(self, link: _Link, beyond: int) -> tuple[bytes, Block] | None:
+    def _best_block(self, link: Link, beyond: int) -> tuple[bytes, Block] | None:
         entries: list[Entry] = []
         with suppress(StorageError), open_index(self.folder, write=False) as index:
             entries = index.nearest(link.parent, link.tokens)
@@ -201,7 +181,7 @@ class BlockStore:
                 return entry.name, block
         return None
 
-    def _load(self, link: _Link, entry: Entry, matched: int) -> Block | None:
+    def _load(self, link: Link, entry: Entry, matched: int) -> Block | None:
         try:
             sealed = read_sealed(self._path(entry.name), _KIND)
         except DamagedFileError:
@@ -220,7 +200,7 @@ class BlockStore:
             self._remove(index, entry.name)
         return None
 
-    def _covering(self, index: BlockIndex, link: _Link) -> Entry | None:
+    def _covering(self, index: BlockIndex, link: Link) -> Entry | None:
         for entry in index.nearest(link.parent, link.tokens):
             if entry.tokens.startswith(link.tokens) and self._is_on_disk(entry):
                 return entry
@@ -251,25 +231,10 @@ class BlockStore:
             return list(self.folder.glob(_FILE_PATTERN))
 
     def _path(self, name: bytes) -> Path:
-        return self.folder / f"{name[:_NAME_BYTES].hex()}.block"
+        return self.folder / f"{name[:NAME_BYTES].hex()}.block"
 
 
-def _chain(key: str, tokens: Sequence[int]) -> list[_Link]:
-    links = []
-    parent = _hash(b"key", key.encode(errors="surrogatepass"))
-    for start in range(0, len(tokens), BLOCK_TOKENS):
-        block = tokens[start : start + BLOCK_TOKENS]
-        encoded, stop = encode_tokens(block), start + len(block)
-        links.append(_Link(parent, _hash(b"block", parent + encoded), start, stop, encoded))
-        parent = links[-1].name
-    return links
-
-
-def _hash(role: bytes, data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=_NAME_BYTES, person=role).digest()
-
-
-def _header(link: _Link, tokens: Sequence[int]) -> dict[str, Any]:
+def _header(link: Link, tokens: Sequence[int]) -> dict[str, Any]:
     return {"parent": link.parent.hex(), "start": link.start, "tokens": list(map(int, tokens))}
 
 
