@@ -3,11 +3,13 @@
 A snapshot is simply a slot that nobody advances.
 """
 
+from itertools import pairwise
 from typing import Any
 
 from furca.backends.seam import Backend, State
 from furca.core.costs import Cost, Estimate
 from furca.engine.budget import Ledger
+from furca.engine.checkpoints import checkpoints_up_to
 from furca.engine.memory import Memory
 from furca.engine.prefix_tree import common_length
 from furca.engine.sequence import Sequence
@@ -25,15 +27,11 @@ class Branching:
     def estimate(self, slot: Slot, predictions: int) -> Estimate:
         predictions = min(predictions, slot.sequence.tokens_left)
         input_tokens = slot.tokens_owed + predictions - 1 if predictions else 0
-        state = self._backend.open() if slot.state is None else slot.state
-        growth_bytes = self._backend.growth_bytes(state, input_tokens)
-        if slot.state is None:
-            self._backend.free(state)
         probes, timeline = slot.sequence.probes, slot.sequence.timeline
         return Estimate(
             snapshot=self._cost(slot, snapshots=1),
             fork=self._cost(slot, branches=1),
-            growth_bytes=growth_bytes,
+            growth_bytes=self._growth_bytes(slot, input_tokens),
             input_tokens=input_tokens,
             capture_bytes=probes.recorder.most_bytes(timeline, predictions) if probes else 0,
         )
@@ -83,6 +81,17 @@ class Branching:
             slot.tally.final_state_tokens = slot.computed_tokens
             self._memory.install(slot, None)
             self._ledger.release(slot.reservation)
+
+    def _growth_bytes(self, slot: Slot, tokens: int) -> int | None:
+        """After a checkpoint it has nothing to itself, and grows as an empty state would."""
+        start, stop = slot.computed_tokens, slot.computed_tokens + tokens
+        stops = checkpoints_up_to(slot, stop - 1) if self._memory.keeps_checkpoints(slot) else []
+        first, *later = (b - a for a, b in pairwise([start, *stops, stop]))
+        empty = self._backend.open()
+        sizes = [self._backend.growth_bytes(empty if slot.state is None else slot.state, first)]
+        sizes += [self._backend.growth_bytes(empty, count) for count in later]
+        self._backend.free(empty)
+        return None if None in sizes else sum(filter(None, sizes))
 
     def _inherit_state(self, slot: Slot, source: Slot) -> None:
         """As much of the source's state as the slot would have computed, and need not observe."""

@@ -20,6 +20,7 @@ from furca.engine.scheduler import Scheduler
 from furca.engine.slot import Slot
 from furca.engine.speculation.lookahead import Lookahead
 from furca.engine.speculation.speculator import Speculation, Speculator
+from furca.engine.storage import Storage, StoredState
 from furca.engine.transforms import LogitReader
 from furca.store.blocks import BlockStore
 
@@ -43,9 +44,10 @@ class Engine:
         self._sampler = Sampler()
         self._lens = LogitReader(backend)
         self.memory = Memory(backend, tree, self._disk)
+        self.storage = Storage(backend, self.memory, tree, self._disk)
         self.branching = Branching(backend, self.memory, self._ledger)
         self.meter = Meter()
-        self._scheduler = Scheduler(backend, self.memory)
+        self._scheduler = Scheduler(backend, self.memory, self.storage)
         self._speculator = speculation and Speculator(backend, self.memory, speculation)
 
     def step(self, runnable: list[Slot]) -> None:
@@ -90,11 +92,9 @@ class Engine:
         if self._speculator:
             self._speculator.release(slot)
 
-    def load(self, slot: Slot, blocks: list[tuple[int, memoryview]]) -> None:
+    def load(self, slot: Slot, stored: StoredState) -> None:
         """Give a resumed slot its stored state, as far as there is room."""
-        for tokens, data in blocks:
-            if not self.memory.load(slot, slot.computed_tokens, tokens, data):
-                break
+        self.storage.load(slot, stored)
         slot.note_prompt_read(reused=True)
         self.branching.release_if_ended(slot)
 

@@ -7,13 +7,15 @@ cache goes first, then slots that nobody is advancing, then the newest running o
 import math
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from furca.backends.seam import Backend, State
+from furca.core.errors import MemoryLimitError
+from furca.engine.checkpoints import note_branch
 from furca.engine.disk_tier import DiskTier
 from furca.engine.prefix_tree import PrefixTree
 from furca.engine.slot import Slot
-from furca.store.blocks import BLOCK_TOKENS
 from furca.store.machine import available_memory, total_memory
 
 _SYSTEM_CHECK_SECONDS = 1.0
@@ -27,12 +29,15 @@ class Memory:
         self._disk = disk
         self._holders: dict[Slot, None] = {}  # slots with a state, least recently advanced first
         self._unpublished: dict[Slot, None] = {}  # those that have read more than the tree knows
-        self._asked_disk: set[Slot] = set()
         self._system_checked_at = -math.inf
 
     @property
     def pressure(self) -> float:
         return self._backend.used_bytes / self._backend.capacity_bytes
+
+    def keeps_checkpoints(self, slot: Slot) -> bool:
+        cached = slot.sequence.origin.cache_scope is not None
+        return cached and not self._backend.abilities.rewindable
 
     def state_of(self, slot: Slot) -> State:
         if slot.state is None:
@@ -49,7 +54,8 @@ class Memory:
             del self._holders[slot]
         slot.state = state
         if state is None:
-            self._asked_disk.discard(slot)
+            slot.asked_disk = False
+            slot.branch_points.clear()
         else:
             self._holders[slot] = None
 
@@ -59,8 +65,13 @@ class Memory:
 
     def advanced(self, slot: Slot) -> None:
         self._holders[slot] = self._holders.pop(slot)
-        if slot.sequence.origin.cache_scope is not None:
-            self._unpublished[slot] = None
+        if not self.keeps_checkpoints(slot):
+            if slot.sequence.origin.cache_scope is not None:
+                self._unpublished[slot] = None
+        elif slot.checkpoint_at is not None and slot.checkpoint_at <= slot.computed_tokens:
+            slot.checkpoint_at = None
+            with suppress(MemoryLimitError):  # A backend's fork may itself take memory.
+                self.publish(slot)
 
     def follow_lookahead(self, slot: Slot) -> None:
         """Bring the slot's state up to the lookahead's used rows, if that can be cut there."""
@@ -83,19 +94,26 @@ class Memory:
         """Have the disk tier keep what the slot has read. Steered state stays in memory."""
         scope = slot.sequence.origin.cache_scope
         if self._disk and scope is not None and slot.computed_tokens:
-            self.publish(slot)
+            if not self.keeps_checkpoints(slot):  # Else it would cost one for a few tokens' gain.
+                self.publish(slot)
             if tokens := slot.sequence.unsteered_tokens[: slot.computed_tokens]:
                 self._disk.keep(scope, tokens)
 
     def persist_all(self) -> None:
         for slot in self._holders:
+            self.publish(slot)
             self.persist(slot)
 
     def publish(self, slot: Slot) -> None:
         """Let others reuse what the slot has read."""
-        scope = slot.sequence.origin.cache_scope
-        if scope is not None and slot.state is not None and slot.state.length:
-            self._tree.insert(scope, slot.sequence.cache_keys[: slot.state.length], slot.state)
+        origin, state = slot.sequence.origin, slot.state
+        if origin.cache_scope is not None and state is not None and state.length:
+            scope, keys = origin.cache_scope, slot.sequence.cache_keys[: state.length]
+            if self.keeps_checkpoints(slot):
+                is_last = state.length in origin.checkpoints[-1:]
+                self._tree.insert_checkpoint(scope, keys, state, opens_reply=is_last)
+            else:
+                self._tree.insert(scope, keys, state)
         self._unpublished.pop(slot, None)
 
     def publish_all(self) -> None:
@@ -107,64 +125,16 @@ class Memory:
         scope = slot.sequence.origin.cache_scope
         if scope is None or slot.reusable_tokens <= slot.computed_tokens:
             return
-        match = self._tree.longest(scope, slot.sequence.cache_keys[: slot.reusable_tokens])
+        keys = slot.sequence.cache_keys[: slot.reusable_tokens]
+        match = self._tree.longest(scope, keys)
         if match and match.length > slot.computed_tokens:
             state = self._backend.fork(match.state)
             self._backend.truncate(state, match.length)
+            self._tree.resumed(match)
             self.install(slot, state)
             slot.note_prompt_read(reused=True)
-
-    def reuse_from_disk(self, slot: Slot, promised_bytes: int, running: Collection[Slot]) -> bool:
-        """Skip what the disk tier has, leaving `promised_bytes` free. True if it had a block."""
-        scope, start = slot.sequence.origin.cache_scope, slot.computed_tokens
-        if not self._disk or scope is None or slot in self._asked_disk:
-            return False
-        self._asked_disk.add(slot)
-        found, wanted = False, slot.sequence.unsteered_tokens[: slot.reusable_tokens]
-        if len(wanted) <= start:
-            return False
-        for block in self._disk.read(scope, wanted, start):
-            found, tokens = True, len(block.tokens)
-            if not self.load(slot, block.start, tokens, block.data, promised_bytes, running):
-                break
-            self._backend.truncate(slot.state, block.start + block.matched)
-        if found:
-            self.publish(slot)
-            slot.note_prompt_read(reused=True)
-        return found
-
-    def load(
-        self,
-        slot: Slot,
-        start: int,
-        tokens: int,
-        data: memoryview,
-        promised_bytes: int = 0,
-        running: Collection[Slot] = (),
-    ) -> bool:
-        """Put a stored block in the slot's state from `start` on. False if it does not fit."""
-        state = self.state_of(slot)
-        needed = self._backend.growth_bytes(state, tokens) or 0
-        if not self.make_room(slot, promised_bytes + needed, running):
-            return False
-        self._backend.truncate(state, start)
-        try:
-            self._backend.import_block(state, data, tokens)
-        except ValueError:
-            return False
-        self.advanced(slot)
-        return True
-
-    def export(self, slot: Slot) -> list[tuple[int, memoryview]]:
-        """The slot's state as blocks with their token counts, from the cache if it has none."""
-        state, length = slot.state, slot.computed_tokens
-        scope = slot.sequence.origin.cache_scope
-        if state is None and scope is not None:
-            self.publish_all()
-            if match := self._tree.longest(scope, slot.sequence.cache_keys[: slot.reusable_tokens]):
-                state, length = match.state, match.length
-        spans = [(at, min(at + BLOCK_TOKENS, length)) for at in range(0, length, BLOCK_TOKENS)]
-        return [(b - a, self._backend.export_block(state, a, b)) for a, b in spans]
+        if self.keeps_checkpoints(slot):
+            note_branch(slot, self._tree.known_length(scope, keys))
 
     def make_room(
         self, slot: Slot, needed_bytes: int, running: Collection[Slot], newer: Sequence[Slot] = ()

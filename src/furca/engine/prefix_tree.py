@@ -5,7 +5,8 @@ Invariants:
 - Every leaf has a state, and every other node but a root has a state or several children.
 - A hit is confirmed by the walk itself, which compares the tokens.
 
-States share pages through the backend, and the backend says where each can be resumed.
+States share pages through the backend, and the backend says where each can be resumed. If
+that is only at its end, a sequence leaves several on its path: its checkpoints.
 """
 
 from collections import OrderedDict
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from furca.backends.seam import Backend, State
+from furca.engine.spacing import thinned
 
 # Eviction takes this much off the end of the stalest sequence at a time, so that a long prompt
 # keeps its start.
@@ -25,6 +27,12 @@ class _Node:
     edge: list[int]
     parent: "_Node | None"
     children: "dict[int, _Node]" = field(default_factory=dict)
+    resumes: int = 0
+    """How many sequences have gone on from its checkpoint."""
+    opens_reply: bool = False
+    """Its checkpoint is a prompt's last, which the next turn needs if the reply is rewritten."""
+    crowded: bool = False
+    """Its checkpoint has others near enough, and is the first to go."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class Match:
     state: State
     """Still the tree's own: fork it, and cut the fork to `length`."""
     length: int
+    node: _Node
 
 
 def common_length(left: Sequence[int], right: Sequence[int]) -> int:
@@ -56,35 +65,59 @@ class PrefixTree:
             return None
         node, matched, _ = self._walk(self._roots[scope], tokens)
         matches = [
-            Match(state, self._backend.resume_point(state, min(matched, state.length)))
-            for state in map(self._states.get, (self._holder_below(node), *_ancestors(node)))
-            if state is not None
+            Match(state, self._backend.resume_point(state, min(matched, state.length)), holder)
+            for holder in (self._holder_below(node), *_ancestors(node))
+            if (state := self._states.get(holder)) is not None
         ]
         best = max(matches, key=lambda match: match.length, default=None)
         return best if best and best.length else None
 
+    def known_length(self, scope: str, tokens: list[int]) -> int:
+        """How many of the tokens some sequence has read, whether or not it can resume there."""
+        return self._walk(self._roots[scope], tokens)[1] if scope in self._roots else 0
+
+    def checkpoints(self, scope: str, tokens: list[int]) -> list[int]:
+        """The lengths of those along the tokens that are not crowded, the most useful last."""
+        if scope not in self._roots:
+            return []
+        node, matched, _ = self._walk(self._roots[scope], tokens)
+        lengths = (self._states[each].length for each in self._uncrowded_path(node))
+        return [length for length in lengths if length <= matched]
+
+    def resumed(self, match: Match) -> None:
+        match.node.resumes += 1
+        self._refresh(match.node)
+
     def insert(self, scope: str, tokens: list[int], state: State) -> None:
         """Keep a fork of `state`, which has read `tokens`, unless the tree already covers them."""
-        root = self._roots.get(scope) or _Node([], None)
-        node, matched, unmatched_edge = self._walk(root, tokens)
+        node, matched, _ = self._walk(self._roots.get(scope) or _Node([], None), tokens)
         if matched == len(tokens):
             holder = self._holder_below(node)
             if self._backend.resume_point(self._states[holder], matched) == matched:
                 self._states.move_to_end(holder)
                 return
-        kept = self._backend.fork(state)  # first, because it is the one thing that can fail
-        self._roots[scope] = root
-        if unmatched_edge:
-            node = _split(node, len(node.edge) - unmatched_edge)
-        if matched < len(tokens):
-            node = _child(node, tokens[matched:])
-        self._states[node] = kept
-        for ancestor in list(_ancestors(node)):
+        for ancestor in list(_ancestors(self._keep(scope, tokens, state))):
             older = self._states.get(ancestor)
             if older is None:
                 continue
             if self._backend.resume_point(state, older.length) == older.length:
                 self._drop(ancestor)
+
+    def insert_checkpoint(
+        self, scope: str, tokens: list[int], state: State, *, opens_reply: bool
+    ) -> None:
+        """Like `insert`, but it displaces no earlier state. Those that it crowds go stalest."""
+        node = self._keep(scope, tokens, state)
+        node.opens_reply |= opens_reply
+        node.crowded = False
+        path = self._uncrowded_path(node)
+        spared = thinned(sorted(self._states[each].length for each in path))
+        for each in path:
+            if each is path[-1] or each.resumes > 1 or self._states[each].length in spared:
+                self._refresh(each)
+            else:
+                each.crowded = True
+                self._states.move_to_end(each, last=False)
 
     def shrink(self) -> bool:
         """Give up some of the stalest state. False if there is none."""
@@ -105,6 +138,31 @@ class PrefixTree:
             self._backend.free(state)
         self._states.clear()
         self._roots.clear()
+
+    def _keep(self, scope: str, tokens: list[int], state: State) -> _Node:
+        """The node of exactly these tokens, which has a fork of the state unless it had one."""
+        root = self._roots.get(scope) or _Node([], None)
+        node, matched, unmatched_edge = self._walk(root, tokens)
+        if matched == len(tokens) and not unmatched_edge and node in self._states:
+            return node
+        kept = self._backend.fork(state)  # first, because it is the one thing that can fail
+        self._roots[scope] = root
+        if unmatched_edge:
+            node = _split(node, len(node.edge) - unmatched_edge)
+        if matched < len(tokens):
+            node = _child(node, tokens[matched:])
+        self._states[node] = kept
+        return node
+
+    def _uncrowded_path(self, node: _Node) -> list[_Node]:
+        """The holders from the root to the node, except that the latest to open a reply is last."""
+        path = [n for n in (node, *_ancestors(node)) if n in self._states and not n.crowded]
+        latest = next((each for each in path if each.opens_reply), None)
+        return [n for n in reversed(path) if n is not latest] + ([latest] if latest else [])
+
+    def _refresh(self, node: _Node) -> None:
+        node.crowded = False
+        self._states.move_to_end(node)
 
     @staticmethod
     def _walk(node: _Node, tokens: list[int]) -> tuple[_Node, int, int]:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from furca.backends.seam import Backend, Work
+from furca.engine.checkpoints import ask_to_share, next_checkpoint
 from furca.engine.memory import Memory
 from furca.engine.slot import Slot
+from furca.engine.storage import Storage
 
 # However many later streams are decoding, a prompt keeps one part in this many of a step.
 _PREFILL_SHARE = 8
@@ -24,9 +26,11 @@ class Plan:
 
 
 class Scheduler:
-    def __init__(self, backend: Backend[Any], memory: Memory) -> None:
+    def __init__(self, backend: Backend[Any], memory: Memory, storage: Storage) -> None:
         self._backend = backend
         self._memory = memory
+        self._storage = storage
+        self._waits_for = _reads_next_for if backend.abilities.rewindable else ask_to_share
 
     def plan(self, runnable: list[Slot]) -> Plan:
         """`runnable` is in order of arrival, which is the order of precedence."""
@@ -47,7 +51,7 @@ class Scheduler:
                 if not prefill_left:
                     continue
                 self._memory.reuse(slot)
-                if any(_reads_next_for(slot, other) for other in counts):
+                if any(self._waits_for(slot, other) for other in counts):
                     continue
             needed_bytes = self._admit(slot, promised_bytes, running, runnable[index + 1 :])
             if needed_bytes is None:
@@ -58,14 +62,16 @@ class Scheduler:
             promised_bytes += needed_bytes
             if _is_at_tile(slot):
                 if not any(map(_is_at_tile, counts)):
-                    counts[slot] = _stretch(slot)
+                    counts[slot] = self._stretch(slot)
                 continue
-            counts[slot] = _chunk(slot, min(tokens_left, prefill_left)) if prefilling else 1
+            most = min(tokens_left, prefill_left)
+            counts[slot] = _chunk(self._stretch(slot), most) if prefilling else 1
             tokens_left -= counts[slot]
             prefill_left -= counts[slot] if prefilling else 0
         plan = Plan()
         for slot, count in counts.items():  # What later prompts left unused goes to the first.
-            extra = min(_stretch(slot) - count, tokens_left)
+            # Less than none if a later slot has since asked for a checkpoint on the way.
+            extra = min(self._stretch(slot) - count, tokens_left)
             tokens_left -= extra
             plan.work[slot] = self._work(slot, count + extra)
         return plan
@@ -77,7 +83,7 @@ class Scheduler:
         needed = self._secure_memory(slot, promised_bytes, running, newer)
         if needed is None or slot.tokens_owed == 1:
             return needed
-        if self._memory.reuse_from_disk(slot, promised_bytes, running):
+        if self._storage.reuse_from_disk(slot, promised_bytes, running):
             return self._secure_memory(slot, promised_bytes, running, newer)
         return needed
 
@@ -93,8 +99,17 @@ class Scheduler:
         needed = self._backend.growth_bytes(state, slot.tokens_owed) or 0
         return needed if self._memory.make_room(slot, promised_bytes + needed, running) else None
 
+    def _stretch(self, slot: Slot) -> int:
+        """How many of the tokens owed can be in one work."""
+        tile, stop = slot.sequence.stretch_at(slot.computed_tokens)
+        if tile is None and self._memory.keeps_checkpoints(slot):
+            stop = min(stop, next_checkpoint(slot, slot.computed_tokens))
+        return stop - slot.computed_tokens
+
     def _work(self, slot: Slot, count: int) -> Work[Any]:
         start = slot.computed_tokens
+        if self._memory.keeps_checkpoints(slot):
+            slot.checkpoint_at = next_checkpoint(slot, start)
         stop, sequence, grant = start + count, slot.sequence, slot.tally.capture_grant
         logit_rows = max(stop - max(slot.logits_from, start), 0)
         probes = sequence.probes
@@ -108,13 +123,8 @@ def _is_at_tile(slot: Slot) -> bool:
     return slot.sequence.stretch_at(slot.computed_tokens)[0] is not None
 
 
-def _stretch(slot: Slot) -> int:
-    """How many of the tokens owed can be in one work."""
-    return slot.sequence.stretch_at(slot.computed_tokens)[1] - slot.computed_tokens
-
-
-def _chunk(slot: Slot, most: int) -> int:
-    return _stretch(slot) if _stretch(slot) <= most else most - most // _OVERTAKING_SHARE
+def _chunk(stretch: int, most: int) -> int:
+    return stretch if stretch <= most else most - most // _OVERTAKING_SHARE
 
 
 def _reads_next_for(slot: Slot, other: Slot) -> bool:

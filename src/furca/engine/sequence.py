@@ -32,6 +32,8 @@ class Origin:
     """State is shared only within a scope. None neither reuses nor keeps any."""
     tiles: Mapping[int, Tile] = field(default_factory=dict)
     """By the position at which each starts, in order. A retry's prompt has them in place too."""
+    checkpoints: tuple[int, ...] = ()
+    """Where in the prompt to keep state that is not rewindable, in order."""
 
 
 @dataclass(eq=False, kw_only=True)

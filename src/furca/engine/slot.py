@@ -50,6 +50,12 @@ class Slot:
     logits_given: int = 0
     state: State | None = None
     lookahead: Lookahead | None = None
+    asked_disk: bool = False
+    """Since it last had no state."""
+    checkpoint_at: int | None = None
+    """Once its state is this long, the cache gets a fork."""
+    branch_points: list[int] = field(default_factory=list)
+    """Where others would go on from its state, if it left a checkpoint."""
     reservation: Reservation | None = None
     arrival: int = field(default_factory=_arrivals.__next__)
     events: deque[Event] = field(default_factory=deque)

@@ -12,6 +12,7 @@ from furca.core.interventions import Intervention
 from furca.core.messages import Message, ToolCall
 from furca.core.sampling import Sampling
 from furca.engine.slot import Slot
+from furca.engine.storage import StoredState
 from furca.runtime import capture_file, snapshot_file
 from furca.runtime.host import Host
 from furca.runtime.request import Request
@@ -114,8 +115,8 @@ class Branch:
         flag("state", state)
 
         def gather() -> snapshot_file.Contents:
-            blocks = self._host.engine.memory.export(self._slot) if state else []
-            return snapshot_file.Contents(self._slot.sequence.copy(), self._request, blocks)
+            stored = self._host.engine.storage.export(self._slot) if state else StoredState()
+            return snapshot_file.Contents(self._slot.sequence.copy(), self._request, stored)
 
         snapshot_file.write(path, self._host.facts.identity, self._call(gather))
 

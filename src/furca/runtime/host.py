@@ -8,6 +8,7 @@ from furca.core.costs import Budget
 from furca.engine.loop import Loop
 from furca.engine.sequence import Origin
 from furca.engine.slot import Slot
+from furca.engine.spacing import prompt_checkpoints
 from furca.engine.speculation.speculator import Speculation
 from furca.runtime.language import Language
 from furca.runtime.request import Request
@@ -35,6 +36,9 @@ class Host:
         weakref.finalize(self, self.loop.close, wait=False)
 
     def origin(self, prompt: Sequence[int], request: Request, cache_scope: str | None) -> Origin:
+        checkpoints: tuple[int, ...] = ()
+        if not self.backend.abilities.rewindable:
+            checkpoints = prompt_checkpoints(self.language.boundaries(request, prompt), len(prompt))
         return Origin(
             prompt=tuple(prompt),
             context=self.facts.context,
@@ -42,6 +46,7 @@ class Host:
             guide=self.language.guide(request, prompt),
             cache_scope=cache_scope,
             tiles=request.sights.tiles,
+            checkpoints=checkpoints,
         )
 
     def release_with(self, owner: object, slot: Slot) -> "weakref.finalize[..., object]":

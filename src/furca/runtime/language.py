@@ -17,6 +17,7 @@ from furca.core.messages import Image, Message, Raw, ToolCall
 from furca.runtime.request import Request
 from furca.runtime.retrying import RetryingGuide
 from furca.runtime.sights import Layout, Sights, lay_out_images
+from furca.turns.boundaries import message_ends
 from furca.turns.chat_format import ChatFormat, is_inside_reasoning
 from furca.turns.dialects import Dialect, get_dialect
 from furca.turns.matcher import Vocabulary
@@ -94,6 +95,11 @@ class Language:
 
         reader = Reader(self._rules(request, prompt), self._vocabulary)
         return RetryingGuide(reader, reopen if request.messages else None)
+
+    def boundaries(self, request: Request, prompt: Sequence[int]) -> list[int]:
+        """Where the prompt's messages end. Raw text may spell out a conversation too."""
+        tail = request.prompt_tail if request.messages else ""
+        return message_ends(self.tokenizer, prompt, tail, self._stop_ids)
 
     def stop_ids(self, request: Request) -> frozenset[int]:
         if request.ignore_eos:

@@ -279,5 +279,5 @@ class Model:
         contents = file.open_on(host, cache_scope)
         slot = Slot(self.name, contents.sequence)
         generation = Generation(host, slot, contents.request)
-        host.loop.call(lambda: host.engine.load(slot, contents.blocks))
+        host.loop.call(lambda: host.engine.load(slot, contents.state))
         return generation

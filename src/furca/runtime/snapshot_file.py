@@ -26,6 +26,7 @@ from furca.core.errors import (
 from furca.core.events import EndedBy, Token
 from furca.core.sampling import Sampling
 from furca.engine.sequence import Sequence
+from furca.engine.storage import StoredState
 from furca.runtime.host import Host
 from furca.runtime.probe_data import probes_from, probes_to_data
 from furca.runtime.request import Request
@@ -36,7 +37,7 @@ from furca.store.sealed import read_sealed, seal, unseal, write_sealed
 _KIND = "snapshot"
 _VERSION = 2
 # A file with none of these is written as version 1, which an older Furca opens too.
-_KEYS_OF_VERSION_2 = ("images",)
+_KEYS_OF_VERSION_2 = ("images", "checkpoint")
 _MOST_ALTERNATIVES = 100
 _OTHER_PIXELS = "has an image that decodes differently here, so its continuation may differ."
 
@@ -45,19 +46,20 @@ _OTHER_PIXELS = "has an image that decodes differently here, so its continuation
 class Contents:
     sequence: Sequence
     request: Request
-    blocks: list[tuple[int, memoryview]]
-    """Consecutive blocks of model state from the first token, each with its token count."""
+    state: StoredState
 
 
 def write(path: str | os.PathLike[str], identity: Identity, contents: Contents) -> None:
-    payload = [data for _, data in contents.blocks]
+    payload = [data for _, data in contents.state.blocks]
+    if contents.state.checkpoint is not None:
+        payload.append(contents.state.checkpoint)
     header = _header(identity, contents)
     write_sealed(as_path(path), _KIND, _version(header), header, payload)
 
 
 def encode(identity: Identity, sequence: Sequence, request: Request) -> bytes:
     """The bytes of a file with no model state."""
-    header = _header(identity, Contents(sequence, request, []))
+    header = _header(identity, Contents(sequence, request, StoredState()))
     return seal(_KIND, _version(header), header)
 
 
@@ -67,7 +69,7 @@ def _version(header: Mapping[str, Any]) -> int:
 
 def _header(identity: Identity, contents: Contents) -> dict[str, Any]:
     sequence, origin = contents.sequence, contents.sequence.origin
-    sampling = dataclasses.asdict(sequence.sampling)
+    sampling, checkpoint = dataclasses.asdict(sequence.sampling), contents.state.checkpoint
     return {
         "model": dataclasses.asdict(identity),
         "request": contents.request.to_dict(),
@@ -82,7 +84,8 @@ def _header(identity: Identity, contents: Contents) -> dict[str, Any]:
         "forced": sequence.forced,
         "ended_by": sequence.ended_by,
         "probes": sequence.probes and probes_to_data(sequence.probes),
-        "blocks": [(tokens, data.nbytes) for tokens, data in contents.blocks],
+        "blocks": [(tokens, data.nbytes) for tokens, data in contents.state.blocks],
+        **({} if checkpoint is None else {"checkpoint": checkpoint.nbytes}),
     }
 
 
@@ -123,8 +126,9 @@ class SnapshotFile:
                 same_bits = False
                 warnings.warn(f"{self._path} {_OTHER_PIXELS}", FurcaWarning, stacklevel=4)
             sequence = _sequence(header, request, host)
-            blocks = self._blocks(len(sequence.tokens) - 1) if same_bits and self._trusted else []
-        return Contents(sequence, request, blocks)
+            usable = same_bits and self._trusted
+            state = self._state(len(sequence.tokens) - 1) if usable else StoredState()
+        return Contents(sequence, request, state)
 
     def caveat(self, loaded: Identity) -> str | None:
         """Why the same weights might not give the same bits, if they might not."""
@@ -147,7 +151,7 @@ class SnapshotFile:
             warnings.warn(caveat, FurcaWarning, stacklevel=5)
         return not caveat
 
-    def _blocks(self, most_tokens: int) -> list[tuple[int, memoryview]]:
+    def _state(self, most_tokens: int) -> StoredState:
         blocks, rest = [], self._sealed.payload
         for index, (tokens, size) in enumerate(self._sealed.header["blocks"]):
             most = min(most_tokens - index * BLOCK_TOKENS, BLOCK_TOKENS)
@@ -155,7 +159,9 @@ class SnapshotFile:
             whole_number("A block's tokens", tokens, 1 if is_last else BLOCK_TOKENS, most)
             blocks.append((tokens, rest[: whole_number("A block's size", size, 0, len(rest))]))
             rest = rest[size:]
-        return blocks
+        if (size := self._sealed.header.get("checkpoint")) is None:
+            return StoredState(blocks)
+        return StoredState(blocks, rest[: whole_number("The checkpoint", size, 0, len(rest))])
 
     @contextmanager
     def _validating(self) -> Iterator[None]:
