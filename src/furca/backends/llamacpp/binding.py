@@ -1,0 +1,132 @@
+"""The one place that imports llama-cpp-python, and the few calls that it does not wrap."""
+
+import ctypes
+import functools
+import importlib
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from furca.core.errors import UnsupportedError
+
+_ERROR_LEVEL = 4
+_GPU_TYPES = (1, 2)  # with memory of its own, and integrated
+_MOST_THREADS = 512
+
+_log = logging.getLogger("furca.llamacpp")
+_listening = threading.local()
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+def _on_log(level: int, text: bytes, _: object) -> None:
+    line = text.decode(errors="replace").strip()
+    _log.debug("%s", line)
+    if level == _ERROR_LEVEL and hasattr(_listening, "errors"):
+        _listening.errors.append(line)
+
+
+@functools.cache
+def llama() -> Any:
+    api = _import("llama_cpp")
+    api.llama_log_set(_on_log, None)
+    api.llama_backend_init()
+    return api
+
+
+@functools.cache
+def mtmd() -> Any:
+    llama()
+    api = _import("llama_cpp.mtmd_cpp")
+    api.mtmd_helper_log_set(_on_log, None)
+    return api
+
+
+def _import(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise UnsupportedError(
+            "GGUF models need llama.cpp. Install it with `pip install 'furca[gguf]'`."
+        ) from None
+    except (OSError, RuntimeError, AttributeError) as error:
+        raise UnsupportedError(
+            f"llama.cpp's library cannot be loaded: {error}. Build it again with "
+            "`pip install --force-reinstall --no-cache-dir llama-cpp-python`."
+        ) from None
+
+
+@contextmanager
+def complaints() -> Iterator[list[str]]:
+    """The errors that llama.cpp logs on this thread meanwhile. Its calls only say that they fail."""
+    errors: list[str] = []
+    _listening.errors = errors
+    try:
+        yield errors
+    finally:
+        del _listening.errors
+
+
+def cause(errors: list[str]) -> str:
+    """The first error, which the others follow from, without the name of the function."""
+    first = next(iter(errors), "llama.cpp: it gives no reason").partition(": ")[2]
+    return " ".join(first.removeprefix("error loading model: ").split()).rstrip(".")[:300]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    free_bytes: int
+
+
+def gpus() -> list[Gpu]:
+    """Those that the binding was built for, with the memory that is free now."""
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    found = []
+    for index in range(_function("ggml_backend_dev_count", size)()):
+        device = _function("ggml_backend_dev_get", pointer, size)(index)
+        if _function("ggml_backend_dev_type", ctypes.c_int, pointer)(device) in _GPU_TYPES:
+            free, total = size(), size()
+            measure = _function("ggml_backend_dev_memory", None, pointer, pointer, pointer)
+            measure(device, ctypes.byref(free), ctypes.byref(total))
+            name = _function("ggml_backend_dev_description", ctypes.c_char_p, pointer)(device)
+            found.append(Gpu(name.decode(errors="replace"), free.value))
+    return found
+
+
+class _PoolSettings(ctypes.Structure):
+    _fields_ = (
+        ("cpumask", ctypes.c_bool * _MOST_THREADS),
+        ("n_threads", ctypes.c_int),
+        ("prio", ctypes.c_int),
+        ("poll", ctypes.c_uint32),
+        ("strict_cpu", ctypes.c_bool),
+        ("paused", ctypes.c_bool),
+    )
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[int | None]:
+    """Without one, a build that lacks OpenMP starts its threads anew for every step."""
+    pointer = ctypes.c_void_p
+    try:
+        create = _function("ggml_threadpool_new", pointer, pointer)
+    except AttributeError:  # The build loads its processor code as a plug-in, out of reach.
+        yield None
+        return
+    settings = _function("ggml_threadpool_params_default", _PoolSettings, ctypes.c_int)(threads)
+    pool = create(ctypes.byref(settings))
+    try:
+        yield pool
+    finally:
+        _function("ggml_threadpool_free", None, pointer)(pool)
+
+
+def attach(context: int, pool: int | None) -> None:
+    _function("llama_attach_threadpool", None, *[ctypes.c_void_p] * 3)(context, pool, pool)
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, llama().llama_cpp._lib))
