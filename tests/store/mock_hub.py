@@ -96,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
         asked = re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
         offset = int(asked[1]) if asked and hub.honours_ranges else 0
         hub.fetched.append((name, offset))
-        if not name.endswith(".safetensors"):
+        if not name.endswith((".safetensors", ".gguf")):
             self._send(206 if offset else 200, hub.files[name][offset:])
             return
         body = hub.alter_weights(hub.files[name])[offset:]
@@ -116,6 +116,6 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _entry(name, data):
     entry = {"type": "file", "path": name, "size": len(data)}
-    if name.endswith(".safetensors"):
+    if name.endswith((".safetensors", ".gguf")):
         return {**entry, "oid": "0" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest()}}
     return {**entry, "oid": hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()}

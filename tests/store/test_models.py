@@ -9,7 +9,6 @@ from furca.core.errors import (
     InvalidInputError,
     ModelFileError,
     ModelNotFoundError,
-    UnsupportedError,
 )
 from furca.store.home import home
 from furca.store.models import LocalModel, find_model, list_models, packed_dir, remove_model
@@ -68,7 +67,6 @@ def test_a_folder_is_named_by_its_absolute_path(hub, folder, tmp_path, monkeypat
         ("my/model/config.json", ModelNotFoundError, "is a file"),
         ("my/notes.txt", ModelNotFoundError, "is a file"),
         ("my", ModelFileError, "has no config.json"),
-        ("weights.Q4_0.GGUF", UnsupportedError, "GGUF"),
         ("llama3:8b", ModelNotFoundError, "neither a folder nor"),
         ("acme/../tiny", ModelNotFoundError, "neither a folder nor"),
         ("acme--tiny", ModelNotFoundError, "neither a folder nor"),

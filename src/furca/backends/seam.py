@@ -151,12 +151,32 @@ class Identity:
     """A digest of all that decides the state's bits, apart from the tokens."""
 
 
+class Lexicon(Protocol):
+    """A tokenizer that comes with the backend. Any thread may use it, even after `close`."""
+
+    size: int
+    added: Mapping[int, str]
+    """The tokens that are matched by their spelling, before text is split."""
+    control: frozenset[int]
+    named: Mapping[str, str]
+    """Spellings by the names that templates know, such as `eos_token`."""
+    first_token: int | None
+    """What every prompt must begin with."""
+
+    def encode(self, text: str) -> list[int]:
+        """Added tokens count, and nothing is put before or after."""
+
+    def token_bytes(self, token: int) -> bytes: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     identity: Identity
     context: int
     tokenizer_definition: str | None
     tokenizer_config: Mapping[str, Any]
+    lexicon: Lexicon | None = None
+    """In the place of a definition."""
     template: str | Mapping[str, str] | None
     stop_ids: frozenset[int]
     sampling: Sampling

@@ -1,7 +1,6 @@
 """`furca models`."""
 
-from furca.backends.native.loader import fetch
-from furca.backends.native.summary import summarize
+from furca.backends.models import fetch, summarize
 from furca.cli.console import answer_json, answer_table, note
 from furca.cli.options import LoadOptions
 from furca.cli.progress import ProgressBar
@@ -40,7 +39,7 @@ def show(name: str | None, *, as_json: bool) -> None:
 def remove(name: str) -> None:
     note(f"Freed {format_bytes(remove_model(name))}.")
     for model in list_models():
-        if model.name == name and model.source == "huggingface":
+        if model.name.casefold() == name.casefold() and model.source == "huggingface":
             note(f"Its files in the shared Hugging Face cache were left alone: {model.folder}")
 
 

@@ -75,6 +75,11 @@ class Sampling:
         }
         return dataclasses.replace(self, **checked)
 
+    def shown(self) -> dict[str, object]:
+        """The temperature, and every other setting that is not at its default."""
+        plain = vars(Sampling())
+        return {k: v for k, v in vars(self).items() if k == "temperature" or v != plain[k]}
+
 
 def _checked(name: str, value: object, vocabulary_size: int) -> object:
     if name in _REAL_RANGES:

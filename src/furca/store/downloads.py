@@ -3,6 +3,8 @@
 downloads/<owner>--<model>/<commit>/        the files, each verified before it gets its name
 downloads/<owner>--<model>/complete.json    the commit and its files' sizes, written last
 downloads/<owner>--<model>.lock             held by the one process that may change them
+
+Each quantisation of a GGUF repository is a model of its own, in <owner>--<model>@<QUANT>.
 """
 
 import hashlib
@@ -16,7 +18,7 @@ from pathlib import Path
 
 from furca.core.errors import FurcaError, ModelFileError, UnsupportedError
 from furca.core.progress import Progress
-from furca.store import hub, model_files, shared_cache
+from furca.store import gguf_files, hub, model_files, shared_cache
 from furca.store.atomic import atomic_write, private_dir, require_space, storage_errors
 from furca.store.home import home
 from furca.store.text_files import read_json
@@ -29,14 +31,15 @@ _REPORT_BYTES = 2**18
 
 def download_dir(name: str) -> Path:
     # A Hugging Face name cannot contain "--", so no two names share a folder.
-    return home() / "downloads" / name.replace("/", "--")
+    return home() / "downloads" / name.replace("/", "--").replace(":", "@")
 
 
 def names() -> list[str]:
     """Every model with something downloaded, complete or not."""
     with suppress(OSError):
         folders = (home() / "downloads").iterdir()
-        return [folder.name.replace("--", "/") for folder in folders if folder.is_dir()]
+        stored = [folder.name for folder in folders if folder.is_dir()]
+        return [name.replace("--", "/").replace("@", ":") for name in stored]
     return []
 
 
@@ -57,9 +60,11 @@ def download(
     check: Callable[[Path], object] | None,
 ) -> Path:
     """The folder of the latest revision: `current` if it holds the same files, else a new one."""
-    revision = hub.latest_revision(name)
-    _refuse_other_layouts(revision)
-    transfer = _Transfer(revision, progress)
+    repository, _, quant = name.partition(":")
+    revision = hub.latest_revision(repository, every_folder=bool(quant))
+    if not quant:
+        _refuse_other_layouts(revision)
+    transfer = _Transfer(revision, download_dir(name), progress, quant)
     if current is not None and transfer.is_satisfied_by(current):
         return current
     before = complete_download(name)
@@ -91,11 +96,16 @@ def locked(name: str, while_waiting: Callable[[], None]) -> Iterator[None]:
 class _Transfer:
     """Brings one revision's files into its folder, keeping whatever earlier attempts fetched."""
 
-    def __init__(self, revision: hub.Revision, progress: Progress | None) -> None:
-        self.folder = download_dir(revision.model) / revision.commit
+    def __init__(
+        self, revision: hub.Revision, parent: Path, progress: Progress | None, quant: str
+    ) -> None:
+        """With a `quant`, its GGUF files are all that is wanted."""
+        self.folder = parent / revision.commit
         self._revision = revision
         self._progress = progress or (lambda *_: None)
-        self._small = [revision.files[name] for name in model_files.small_files(revision.files)]
+        self._gguf = gguf_files.choose(revision.model, revision.files, quant) if quant else []
+        small = [] if quant else model_files.small_files(revision.files)
+        self._small = [revision.files[name] for name in small]
 
     def run(self, check: Callable[[Path], object] | None) -> None:
         private_dir(self.folder)
@@ -130,7 +140,7 @@ class _Transfer:
 
     def _weights(self, folder: Path) -> list[hub.RemoteFile]:
         files = self._revision.files
-        wanted = model_files.weight_files(files, folder)
+        wanted = self._gguf or model_files.weight_files(files, folder)
         if absent := [name for name in wanted if name not in files]:
             raise ModelFileError(
                 f"{self._revision.model} lacks {absent[0]}, which its index names. "

@@ -39,7 +39,7 @@ def parts_of(name: str) -> list[str]:
 
 
 def quants_in(names: Collection[str]) -> list[str]:
-    return sorted({quant for name in _models(names) if (quant := _quant(name))})
+    return sorted({quant for name in first_parts(names) if (quant := _quant(name))})
 
 
 def choose(repository: str, names: Collection[str], quant: str) -> list[str]:
@@ -47,11 +47,12 @@ def choose(repository: str, names: Collection[str], quant: str) -> list[str]:
 
     `quant` may also be more of the end of a file's name, to tell two files apart.
     """
+    names = list(filter(_stays_inside, names))
     ending = re.compile(rf"(?<![A-Z0-9]){re.escape(quant)}$")
-    found = [name for name in _models(names) if ending.search(_stem(name))]
+    found = [name for name in first_parts(names) if ending.search(_stem(name))]
     found = [name for name in found if _quant(name) == quant] or found
     if not found:
-        offered = ", ".join(quants_in(names) or map(_stem, _models(names)))
+        offered = ", ".join(quants_in(names) or map(_stem, first_parts(names)))
         remedy = f"It has {offered}." if offered else "It has no GGUF files, so drop the colon."
         raise ModelNotFoundError(f"{repository} has no {quant}. {remedy}")
     # Helpers for drafting, and variants, have longer names than the model itself.
@@ -68,7 +69,7 @@ def choose(repository: str, names: Collection[str], quant: str) -> list[str]:
 def projector_for(name: str, neighbours: Collection[str]) -> str | None:
     """One that is named after the model, or one named after none where there is no other model."""
     projectors = list(filter(is_projector, neighbours))
-    alone = {_family(model) for model in _models(neighbours)} == {_family(name)}
+    alone = {_family(model) for model in first_parts(neighbours)} == {_family(name)}
     own = [each for each in projectors if _family(each) == _family(name)]
     unnamed = [each for each in projectors if alone and not _family(each)]
     return next(iter(_best(own or unnamed)), None)
@@ -86,7 +87,13 @@ def check_start(path: Path) -> None:
         raise ModelFileError(f"{path} is not a GGUF file. Download it again.")
 
 
-def _models(names: Collection[str]) -> list[str]:
+def _stays_inside(name: str) -> bool:
+    """A repository's listing decides where files are written."""
+    return name.isprintable() and "\\" not in name and not {"", ".", ".."} & {*name.split("/")}
+
+
+def first_parts(names: Collection[str]) -> list[str]:
+    """A name for each model among some files."""
     return sorted({parts_of(name)[0] for name in names if is_gguf(name) and not is_projector(name)})
 
 

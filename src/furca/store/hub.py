@@ -45,13 +45,21 @@ def is_hub_name(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
 
 
-def latest_revision(model: str) -> Revision:
+def split_quant(name: str) -> tuple[str, str] | None:
+    """The two halves of `owner/repo:QUANT`, the second in capitals."""
+    repository, _, quant = name.partition(":")
+    well_formed = "/" in repository and is_hub_name(repository) and is_hub_name(quant)
+    return (repository, quant.upper()) if well_formed and "/" not in quant else None
+
+
+def latest_revision(model: str, *, every_folder: bool = False) -> Revision:
     try:
         commit = _hash(_get_json(model, f"api/models/{model}")["sha"])
         tree = f"api/models/{model}/tree/{commit}"
         entries = _get_json(model, tree)
-        for folder in [entry["path"] for entry in entries if entry["path"] in FOLDERS]:
-            entries += _get_json(model, f"{tree}/{folder}")
+        for folder in [entry["path"] for entry in entries if entry["type"] == "directory"]:
+            if every_folder or folder in FOLDERS:
+                entries += _get_json(model, f"{tree}/{quote(folder)}")
         files = [_remote_file(entry) for entry in entries if entry["type"] == "file"]
     except (KeyError, TypeError, ValueError):
         raise _not_the_hub(model) from None

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from furca.core.errors import ModelFileError
+from furca.store.gguf_files import quants_in
 from furca.store.text_files import read_json
 
 CONFIG = "config.json"
@@ -78,7 +79,8 @@ def why_no_weights(names: Collection[str]) -> str:
     if ".safetensors" in suffixes:
         return f"has neither {WEIGHTS} nor {INDEX}. Use a whole model in the transformers layout."
     if ".gguf" in suffixes:
-        return "has only GGUF weights, which Furca cannot run yet. Use the original model."
+        quants = ", ".join(f":{quant}" for quant in quants_in(names)) or ":QUANT"
+        return f"has only GGUF weights. Add one of these to its name: {quants}."
     if suffixes & {".bin", ".pt", ".pth"}:
         return (
             "has only pickled (.bin or .pt) weights, which can run code when read. "

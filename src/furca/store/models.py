@@ -13,13 +13,12 @@ from furca.core.errors import (
     ModelFileError,
     ModelNotFoundError,
     StorageError,
-    UnsupportedError,
 )
 from furca.core.progress import Progress
-from furca.store import downloads, packed, shared_cache
+from furca.store import downloads, gguf_files, gguf_models, packed, shared_cache
 from furca.store.atomic import storage_errors
 from furca.store.home import absolute
-from furca.store.hub import is_hub_name
+from furca.store.hub import is_hub_name, split_quant
 from furca.store.model_files import CONFIG
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -59,11 +58,6 @@ def find_model(
     During a download, `check` sees the folder before any weights are fetched and may raise.
     """
     text = _text_of(name)
-    if text.lower().endswith(".gguf") and not _is_folder(text):
-        raise UnsupportedError(
-            f"{text} is a GGUF file, which Furca cannot run yet. "
-            "Name the Hugging Face model that it was made from."
-        )
     if _means_folder(name):
         return _folder_model(text)
     folder = downloads.complete_download(text) or shared_cache.complete_snapshot(text)
@@ -83,7 +77,7 @@ def packed_dir(model: LocalModel) -> Path:
 
 def list_models() -> list[StoredModel]:
     shared = [name for name in shared_cache.names() if shared_cache.complete_snapshot(name)]
-    names = {*downloads.names(), *shared, *packed.names()}
+    names = {*downloads.names(), *shared, *gguf_models.shared_names(), *packed.names()}
     return [_describe(name) for name in sorted(names, key=lambda name: (name.casefold(), name))]
 
 
@@ -93,12 +87,14 @@ def remove_model(name: str | os.PathLike[str]) -> int:
     A folder of the user's and the shared Hugging Face cache are never touched.
     """
     text = _text_of(name)
-    if _means_folder(name):
+    split = split_quant(text) if gguf_models.names_gguf(name) else None
+    if _means_folder(name) and not split:
         folders, is_elsewhere = [packed.folder_of(str(absolute(text)))], _is_folder(text)
     else:
+        text = ":".join(split) if split else text
         # What looks like a Hugging Face name may be a folder that was packed and then deleted.
         folders = [packed.folder_of(text), packed.folder_of(str(absolute(text)))]
-        is_elsewhere = shared_cache.complete_snapshot(text) is not None
+        is_elsewhere = _shared_files(text) is not None
         if _is_folder(downloads.download_dir(text)):
             with downloads.locked(text, while_waiting=lambda: _refuse_removal(text)):
                 return sum(map(_remove, [downloads.download_dir(text), *folders]))
@@ -134,6 +130,8 @@ def _folder_model(text: str) -> LocalModel:
     with storage_errors("read", folder):
         if (folder / CONFIG).exists():
             return LocalModel(str(folder), folder)
+        if file := next(iter(gguf_files.first_parts([p.name for p in folder.glob("*")])), None):
+            raise ModelFileError(f"{folder} has no {CONFIG}. Name a file, as in {folder / file}.")
         if folder.is_dir():
             raise ModelFileError(
                 f"{folder} has no {CONFIG}. Name the folder that holds it and the weights."
@@ -149,12 +147,23 @@ def _folder_model(text: str) -> LocalModel:
 
 def _describe(name: str) -> StoredModel:
     files = packed.files_of(name)
-    if not is_hub_name(name):
+    if not (is_hub_name(name) or split_quant(name)):
         return StoredModel(name, Path(name) if _is_folder(name) else None, "folder", 0, files)
     own = downloads.complete_download(name)
-    if own is None and (shared := shared_cache.complete_snapshot(name)):
-        return StoredModel(name, shared, "huggingface", _size_of(shared), files)
+    if own is None and (shared := _shared_files(name)):
+        return StoredModel(name, shared[0], "huggingface", shared[1], files)
     return StoredModel(name, own, "furca", _size_of(downloads.download_dir(name)), files)
+
+
+def _shared_files(name: str) -> tuple[Path, int] | None:
+    """Where the model is in the shared Hugging Face cache, and its size."""
+    if not split_quant(name):
+        folder = shared_cache.complete_snapshot(name)
+        return None if folder is None else (folder, _size_of(folder))
+    if (model := gguf_models.in_shared_cache(name)) is None:
+        return None
+    files = filter(None, (*model.parts, model.projector))
+    return model.parts[0].parent, sum(file.stat().st_size for file in files)
 
 
 def _size_of(folder: Path) -> int:

@@ -80,7 +80,9 @@ class LexiconTokenizer(Tokenizer):
                     at += 1
                 cuts.add(at)
         first, *others = (text[a:b] for a, b in pairwise([0, *sorted(cuts), len(text)]))
-        return self._lexicon.encode(first) + [t for piece in others for t in self._continuing(piece)]
+        return self._lexicon.encode(first) + [
+            t for piece in others for t in self._continuing(piece)
+        ]
 
     def _is_in_markup(self, text: str, at: int) -> bool:
         return any(

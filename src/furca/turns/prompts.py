@@ -107,7 +107,7 @@ class PromptBuilder:
         text = unseal("".join(pieces))
         if max_tokens is not None:
             self._refuse_if_longer(text, max_tokens)
-        tokens, places = self._tokenizer.encode_sealed(pieces[0]), {}
+        tokens, places = self._tokenizer.begun(self._tokenizer.encode_sealed(pieces[0])), {}
         for number, piece in zip(images, pieces[1:], strict=True):
             places[number] = len(tokens)
             tokens += self._tokenizer.encode_sealed(piece)

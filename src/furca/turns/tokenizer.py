@@ -26,7 +26,7 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 # Below this, tokenising is quicker than the walk over the vocabulary that a bound needs.
-_SHORT_TEXT_CHARACTERS = 100_000
+SHORT_TEXT_CHARACTERS = 100_000
 # Tokenising takes some 150 times a text's size in memory, so long texts take turns.
 _LONG_TEXT_TURN = threading.Lock()
 
@@ -103,6 +103,10 @@ class Tokenizer:
                 tokens.append(token)
         return tokens
 
+    def begun(self, tokens: list[int]) -> list[int]:
+        """A rendered template's tokens, with whatever the template leaves to the tokenizer."""
+        return tokens
+
     def token_bytes(self, token: int) -> bytes:
         """What a token stands for. Empty for an id with no token: models pad their vocabulary."""
         if token in self._added:
@@ -124,7 +128,7 @@ class Tokenizer:
 
     def fewest_tokens(self, text: str) -> int:
         """A count that `text` has at least, found without tokenising it. 0 for a short text."""
-        if len(text) < _SHORT_TEXT_CHARACTERS or self._most_bytes_per_token is None:
+        if len(text) < SHORT_TEXT_CHARACTERS or self._most_bytes_per_token is None:
             return 0
         kept = text.encode(errors="ignore").translate(None, self._bytes_that_may_vanish)
         return len(kept) // self._most_bytes_per_token
@@ -132,7 +136,7 @@ class Tokenizer:
     def _encode(self, text: str, add_special: bool = False) -> Any:
         try:
             # Unlike `encode`, this lets other threads run meanwhile, the engine's among them.
-            with nullcontext() if len(text) < _SHORT_TEXT_CHARACTERS else _LONG_TEXT_TURN:
+            with nullcontext() if len(text) < SHORT_TEXT_CHARACTERS else _LONG_TEXT_TURN:
                 return self._inner.encode_batch([text], add_special_tokens=add_special)[0]
         except Exception as error:  # As above; for instance a word with no token and no <unk>.
             raise InvalidInputError(f"The text cannot be tokenised: {error!s:.200}.") from error

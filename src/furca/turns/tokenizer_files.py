@@ -47,6 +47,10 @@ def markup_spellings(tokenizer: Any) -> frozenset[str]:
     return frozenset(token.content for token in added if _is_markup(token))
 
 
+def is_bracketed(spelling: str) -> bool:
+    return (spelling[:1], spelling[-1:]) in (("<", ">"), ("[", "]"))
+
+
 def steps(stage: Any) -> list[dict[str, Any]]:
     """The steps of a normalizer, pre-tokenizer or decoder, in the form of the definition."""
     return [] if stage is None else list(_flatten(json.loads(stage.__getstate__())))
@@ -68,10 +72,7 @@ def _flatten(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _is_markup(token: Any) -> bool:
     # Qwen's <tool_call> and DeepSeek's role markers are not flagged as special.
-    return bool(token.special) or (token.content[:1], token.content[-1:]) in (
-        ("<", ">"),
-        ("[", "]"),
-    )
+    return bool(token.special) or is_bracketed(token.content)
 
 
 def _with_literal_markup(definition: str) -> str:

@@ -42,7 +42,9 @@ class LlamaLexicon:
         room = 64
         while True:
             piece = ctypes.create_string_buffer(room)
-            size = llama().llama_token_to_piece(self._survey.vocabulary, token, piece, room, 0, True)
+            size = llama().llama_token_to_piece(
+                self._survey.vocabulary, token, piece, room, 0, True
+            )
             if size >= 0:
                 return piece.raw[:size]
             room = -size

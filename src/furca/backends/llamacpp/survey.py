@@ -61,13 +61,13 @@ class Survey:
             )
 
     @property
-    def template(self) -> dict[str, str] | None:
+    def template(self) -> str | dict[str, str] | None:
         named = {
             key.removeprefix(_TEMPLATE).removeprefix(".") or "default": source
             for key, source in self._metadata.items()
             if key == _TEMPLATE or key.startswith(f"{_TEMPLATE}.")
         }
-        return named or None
+        return named if named.keys() - {"default"} else named.get("default")
 
     @property
     def sampling(self) -> Sampling:
