@@ -20,6 +20,7 @@ from furca.runtime.sights import Layout, Sights, lay_out_images
 from furca.turns.boundaries import message_ends
 from furca.turns.chat_format import ChatFormat, is_inside_reasoning
 from furca.turns.dialects import Dialect, get_dialect
+from furca.turns.lexicon_tokenizer import LexiconTokenizer
 from furca.turns.matcher import Vocabulary
 from furca.turns.reader import Reader
 from furca.turns.rules import ReplyRules
@@ -43,6 +44,8 @@ class Language:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
+        if self._facts.lexicon:
+            return LexiconTokenizer(self._facts.lexicon)
         if self._facts.tokenizer_definition is None:
             raise ModelFileError(
                 f"{self._facts.identity.name} has no tokenizer.json, so it can only give logits. "

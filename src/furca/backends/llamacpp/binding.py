@@ -60,7 +60,7 @@ def _import(module: str) -> Any:
 
 @contextmanager
 def complaints() -> Iterator[list[str]]:
-    """The errors that llama.cpp logs on this thread meanwhile. Its calls only say that they fail."""
+    """The errors that llama.cpp logs on this thread meanwhile. Its calls do not say why."""
     errors: list[str] = []
     _listening.errors = errors
     try:

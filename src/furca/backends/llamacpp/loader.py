@@ -122,7 +122,7 @@ def summarize_gguf(files: GgufModel, quant: str | None = None) -> dict[str, obje
         "kernels": "llama.cpp",
         "gpu": f"{layers} of {survey.layers + 1} layers on {names}" if names else "none",
         "abilities": dataclasses.asdict(abilities),
-        "limits": "Output can vary with batching and caching. Layers cannot be captured or steered.",
+        "limits": "output can vary with batching and caching; no capture or steering",
     }
 
 

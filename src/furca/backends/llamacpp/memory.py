@@ -118,9 +118,9 @@ def plan_pools(
     batch_tokens: int,
 ) -> Pools:
     least = context or min(longest_context, _SHORTEST_DEFAULT_CONTEXT if memory is None else 256)
-    longest = context or min(
-        longest_context, (memory and longest_context) or _LONGEST_DEFAULT_CONTEXT
-    )
+    longest = context or longest_context
+    if context is None and memory is None:
+        longest = min(longest, _LONGEST_DEFAULT_CONTEXT)
 
     def window_cells(lines: int) -> int:
         """llama.cpp gives windows no more cells than the rest, and lines cannot share them."""
