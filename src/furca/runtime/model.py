@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca.backends.seam import Abilities, Facts, Logits
+from furca.backends.vision import Tile
 from furca.core.captures import Capture, CaptureBudget, Point
 from furca.core.checks import flag, known_names, token_ids, whole_number
 from furca.core.conversation import check_text
@@ -26,7 +27,7 @@ from furca.engine.slot import Slot
 from furca.runtime.generation import Generation, TokenCallback, check_callback, run_together
 from furca.runtime.host import Host
 from furca.runtime.language import PromptLike
-from furca.runtime.request import ReplyOptions, Request
+from furca.runtime.request import ReplyOptions
 from furca.runtime.snapshot_file import SnapshotFile
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ class Model:
         def keep(position: int, logits: Logits) -> None:
             rows[position : position + len(logits)] = logits
 
-        self._read(tokens, request, keep)
+        self._read(tokens, keep, request.sights.tiles)
         return rows
 
     def score(self, prompt: PromptLike, top_logprobs: int = 0) -> list[Token]:
@@ -170,7 +171,7 @@ class Model:
             for row, token in zip(logits, tokens[position + 1 :], strict=False):
                 scored.append(sampler.score(row, token, settings.top_logprobs))
 
-        self._read(tokens, request, keep)
+        self._read(tokens, keep, request.sights.tiles)
         return scored
 
     def embed(
@@ -255,7 +256,10 @@ class Model:
         )
 
     def _read(
-        self, tokens: list[int], request: Request, on_logits: Callable[[int, Logits], None]
+        self,
+        tokens: list[int],
+        on_logits: Callable[[int, Logits], None],
+        tiles: Mapping[int, Tile] = MappingProxyType({}),
     ) -> None:
         host = self._host
         origin = Origin(
@@ -264,7 +268,7 @@ class Model:
             stop_ids=frozenset(),
             guide=Unguided(),
             cache_scope=None,
-            tiles=request.sights.tiles,
+            tiles=tiles,
         )
         slot = Slot(self.name, Sequence.opening(origin, self.sampling, None, ()), on_logits)
         try:

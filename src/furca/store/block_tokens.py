@@ -22,7 +22,8 @@ def encode_tokens(tokens: Sequence[int]) -> bytes:
 
 def decode_tokens(data: bytes) -> tuple[int, ...]:
     """Those that are whole."""
-    tokens, at = [], 0
+    tokens: list[int] = []
+    at = 0
     while True:
         wide = data.startswith(_ESCAPE, at)
         start = at + len(_ESCAPE) if wide else at
