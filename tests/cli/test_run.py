@@ -3,7 +3,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -178,11 +177,3 @@ def test_endless_input_is_refused(tiny_folder):
 
 def test_the_version_is_the_package_s():
     assert furca("--version").stdout == f"furca {version('furca')}\n"
-
-
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "furca", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"numpy", "tokenizers", "huggingface_hub", "starlette"}

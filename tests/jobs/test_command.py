@@ -16,7 +16,7 @@ import pytest
 
 from benchmarks.jobs import tickets
 from furca import jobs
-from furca.cli.main import _exit_status
+from furca.cli.app import exit_status
 from tests.cli.command import FURCA, furca
 from tests.conftest import real_model
 from tests.jobs.support import ECHO, answering, write
@@ -30,7 +30,7 @@ def command(capsys, monkeypatch, own_home):
     monkeypatch.setattr("furca.cli.job_run.open_driver", lambda name, **_: answering())
 
     def run(*arguments):
-        return _exit_status(["job", *map(str, arguments)]), *capsys.readouterr()
+        return exit_status(["job", *map(str, arguments)]), *capsys.readouterr()
 
     return run
 

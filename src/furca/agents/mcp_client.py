@@ -15,7 +15,7 @@ import httpx2
 from furca.agents.background import BackgroundLoop
 from furca.agents.mcp_servers import MCP
 from furca.agents.tools import BoundTool, ToolError, describe
-from furca.core.errors import UnsupportedError
+from furca.core import extras
 from furca.core.messages import Tool
 
 try:
@@ -23,9 +23,7 @@ try:
     from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
 except ImportError as error:
-    raise UnsupportedError(
-        'MCP servers need the extra "mcp". In a clone of Furca, run: pip install ".[mcp]"'
-    ) from error
+    raise extras.missing("mcp", "An MCP server") from error
 
 _MOST_PAGES = 1000
 _STDERR_TAIL_BYTES = 300

@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from furca.cli.job_tools import INSTRUCTIONS, Tools
-from furca.core.errors import UnsupportedError
+from furca.core import extras
 
 try:
     from mcp import types
     from mcp.server import Server
     from mcp.server.stdio import stdio_server
 except ImportError as error:
-    raise UnsupportedError(
-        'furca job mcp needs the extra "mcp". In a clone of Furca, run: pip install ".[mcp]"'
-    ) from error
+    raise extras.missing("mcp", "furca job mcp") from error
 
 
 def serve(specs: Iterable[Path]) -> None:

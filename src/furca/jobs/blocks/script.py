@@ -13,6 +13,7 @@ from typing import Any
 
 import pydantic_monty as monty
 
+from furca.core import extras
 from furca.core.errors import InvalidInputError
 from furca.core.units import format_bytes
 from furca.jobs.blocks.commands import Event, check_command_size
@@ -194,9 +195,7 @@ def _open_pool(seconds: float | None = None) -> monty.Monty:
     try:
         return monty.Monty(min_processes=0, max_processes=_MAX_WORKERS, request_timeout=seconds)
     except FileNotFoundError:
-        raise JobError(
-            "unsupported", "The `monty` program is missing. Run: pip install 'furca[jobs]'"
-        ) from None
+        raise JobError.of(extras.missing("jobs", "A Python block")) from None
 
 
 def _kill(pid: int | None) -> None:

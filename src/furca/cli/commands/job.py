@@ -1,18 +1,18 @@
-"""The commands under `furca job`, and their options. Each imports its work only when it runs."""
+"""The commands under `furca job`, and their flags."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from furca.cli.commands import flags
+
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The job's TOML file.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or `last`.")]
 Out = Annotated[Path | None, typer.Option(help="Write a line of JSON for each item to this file.")]
 Model = Annotated[str | None, typer.Option("--model", "-m", help="Instead of the spec's model.")]
-Threads = Annotated[int | None, typer.Option(help="By default, one for each usable core.")]
 Memory = Annotated[str | None, typer.Option(help="For each model's state, such as 2GB.")]
 Concurrency = Annotated[int | None, typer.Option(min=1, max=1024, help="Items run at once.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def add_to(group: typer.Typer) -> None:
@@ -32,7 +32,7 @@ def run(
     spec: SpecFile,
     out: Out = None,
     model: Model = None,
-    threads: Threads = None,
+    threads: flags.Threads = None,
     memory: Memory = None,
     concurrency: Concurrency = None,
 ) -> int:
@@ -48,7 +48,7 @@ def resume(
         bool, typer.Option("--failed", help="Also rerun what failed or was set aside.")
     ] = False,
     out: Out = None,
-    threads: Threads = None,
+    threads: flags.Threads = None,
     memory: Memory = None,
     concurrency: Concurrency = None,
 ) -> int:
@@ -77,7 +77,7 @@ def show(
     job.show(job_id, items=items)
 
 
-def list_all(as_json: Json = False) -> None:
+def list_all(as_json: flags.Json = False) -> None:
     """List the jobs on this machine, the newest first."""
     from furca.cli import job
 

@@ -1,0 +1,20 @@
+"""The flags that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+_MODEL_HELP = "A Hugging Face name or a folder. By default, SmolLM2-1.7B-Instruct."
+ANY_MODEL_HELP = f"{_MODEL_HELP} Or openai:NAME, anthropic:NAME."
+ModelOption = Annotated[str | None, typer.Option("--model", "-m", help=_MODEL_HELP)]
+AnyModelOption = Annotated[str | None, typer.Option("--model", "-m", help=ANY_MODEL_HELP)]
+ModelArgument = Annotated[str | None, typer.Argument(metavar="[MODEL]", help=_MODEL_HELP)]
+Quant = Annotated[str | None, typer.Option(help="q8 (the default), q4 or bf16.")]
+Threads = Annotated[int | None, typer.Option(help="By default, one for each usable core.")]
+Context = Annotated[int | None, typer.Option(help="Tokens of prompt and reply.")]
+Memory = Annotated[str | None, typer.Option(help="For state and cache, such as 2GB.")]
+Prompt = Annotated[str | None, typer.Argument(help="Follows any piped text.")]
+System = Annotated[str | None, typer.Option(help="A system message.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed gives the same reply.")]
+Reasoning = Annotated[str | None, typer.Option(help="off, low, medium or high.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

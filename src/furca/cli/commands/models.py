@@ -1,0 +1,46 @@
+"""The commands under `furca models`, and their flags."""
+
+from typing import Annotated
+
+import typer
+
+from furca.cli.commands import flags
+
+
+def add_to(group: typer.Typer) -> None:
+    group.command("list")(list_models)
+    group.command()(pull)
+    group.command()(show)
+    group.command("rm")(remove)
+
+
+def list_models(as_json: flags.Json = False) -> None:
+    """List the models on this machine."""
+    from furca.cli import models as command
+
+    command.show_all(as_json=as_json)
+
+
+def pull(
+    model: flags.ModelArgument = None,
+    quant: flags.Quant = None,
+    update: Annotated[bool, typer.Option("--update", help="Fetch a newer revision.")] = False,
+) -> None:
+    """Download and pack a model, so that it starts at once and offline."""
+    from furca.cli import models as command
+
+    command.pull(model, quant, update=update)
+
+
+def show(model: flags.ModelArgument = None, as_json: flags.Json = False) -> None:
+    """Describe a downloaded model and the memory that it needs."""
+    from furca.cli import models as command
+
+    command.show(model, as_json=as_json)
+
+
+def remove(model: str) -> None:
+    """Remove Furca's download and packed files of a model."""
+    from furca.cli import models as command
+
+    command.remove(model)

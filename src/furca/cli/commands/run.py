@@ -1,0 +1,52 @@
+"""`furca run` and its flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from furca.cli.commands import flags
+
+
+def run(
+    prompt: flags.Prompt = None,
+    model: flags.AnyModelOption = None,
+    quant: flags.Quant = None,
+    threads: flags.Threads = None,
+    context: flags.Context = None,
+    memory: flags.Memory = None,
+    disk_cache: Annotated[
+        bool, typer.Option("--disk-cache", help="Reuse prompts across runs.")
+    ] = False,
+    system: flags.System = None,
+    max_tokens: Annotated[int | None, typer.Option(help="The longest reply.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest token.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="Draw from this many tokens.")] = None,
+    top_p: Annotated[float | None, typer.Option(help="Draw from this much probability.")] = None,
+    min_p: Annotated[float | None, typer.Option(help="Least share of the likeliest's.")] = None,
+    seed: flags.Seed = None,
+    stop: Annotated[list[str] | None, typer.Option(help="End at this text. Repeatable.")] = None,
+    schema: Annotated[Path | None, typer.Option(help="A JSON Schema for the reply.")] = None,
+    reasoning: flags.Reasoning = None,
+    save: Annotated[Path | None, typer.Option(help="Save the generation to this file.")] = None,
+    resume: Annotated[Path | None, typer.Option(help="Go on from a saved file.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Answer a prompt or piped text. On a terminal with neither, chat."""
+    from furca.cli import run as command
+    from furca.cli.options import LoadOptions, RunOptions, reply_rules
+
+    loading = LoadOptions(model, quant, threads, context, memory, disk_cache)
+    reply = RunOptions(
+        system=system,
+        max_tokens=max_tokens,
+        rules=reply_rules(stop, schema, reasoning),
+        sampling={
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "seed": seed,
+        },
+    )
+    command.run(prompt, loading, reply, save=save, resume=resume, as_json=as_json)

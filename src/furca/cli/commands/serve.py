@@ -1,0 +1,59 @@
+"""`furca serve` and its flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from furca.cli.commands import flags
+
+
+def serve(
+    model: Annotated[
+        list[str] | None, typer.Option("--model", "-m", help=f"{flags.ANY_MODEL_HELP} Repeatable.")
+    ] = None,
+    alias: Annotated[
+        list[str] | None, typer.Option(help="Another name, as ALIAS=MODEL. Repeatable.")
+    ] = None,
+    host: Annotated[str | None, typer.Option(help="By default, 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="By default, 8080. 0 takes any.")] = None,
+    api_key: Annotated[
+        list[str] | None, typer.Option(help="A key that clients must send. Repeatable.")
+    ] = None,
+    allow_no_key: Annotated[
+        bool, typer.Option("--allow-no-key", help="Serve the network without a key.")
+    ] = False,
+    quant: flags.Quant = None,
+    threads: flags.Threads = None,
+    context: flags.Context = None,
+    memory: Annotated[
+        str | None, typer.Option(help="For each model's state and cache, such as 2GB.")
+    ] = None,
+    no_disk_cache: Annotated[
+        bool, typer.Option("--no-disk-cache", help="Keep no prompts across restarts.")
+    ] = False,
+    parallel: Annotated[int | None, typer.Option(help="Requests run at once (32).")] = None,
+    queue: Annotated[int | None, typer.Option(help="Requests that may wait (256).")] = None,
+    job: Annotated[list[str] | None, typer.Option(help="A job spec to offer. Repeatable.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+) -> None:
+    """Serve models to OpenAI, Anthropic and Ollama clients."""
+    from furca.cli import serve as command
+
+    given = {
+        "models": model or None,
+        "aliases": alias or None,
+        "host": host,
+        "port": port,
+        "api_keys": api_key or None,
+        "allow_no_key": allow_no_key or None,
+        "quant": quant,
+        "threads": threads,
+        "context": context,
+        "memory": memory,
+        "disk_cache": False if no_disk_cache else None,
+        "parallel": parallel,
+        "queue": queue,
+        "jobs": job or None,
+    }
+    command.serve(given, config)
