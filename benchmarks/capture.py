@@ -73,7 +73,7 @@ def main() -> int:
     parser.add_argument("--quant", default="q8")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    model = furca.load(options.model, quant=options.quant)
+    model = furca.load(options.model, quant=options.quant, speculate=False)
     torch.set_num_threads(model.details["threads"])
     peers = {
         dtype: AutoModelForCausalLM.from_pretrained(find_model(options.model).folder, dtype=dtype)

@@ -32,7 +32,7 @@ def peak_bytes():
     # Unlike getrusage, this does not start at the parent's size.
     return next(int(l.split()[1]) * 1024 for l in open("/proc/self/status") if "VmHWM" in l)
 
-model = furca.load(sys.argv[1])
+model = furca.load(sys.argv[1], speculate=False)
 loading = peak_bytes()
 model.start("Tell me about this number: " + "1234 " * 200, max_tokens=64, ignore_eos=True).run()
 state = model.memory().used_bytes
@@ -61,7 +61,7 @@ def main() -> int:
     parser.add_argument("--model", default=report.MODEL)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    with furca.load(options.model) as model:
+    with furca.load(options.model, speculate=False) as model:
         print(f"{report.machine(model)}, {options.rounds} rounds\n")
     starts = [first_token_seconds(options.model) for _ in range(options.rounds)]
     with tempfile.TemporaryDirectory() as home:

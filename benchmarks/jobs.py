@@ -132,7 +132,7 @@ def sorting_round(spec: jobs.Spec, model: furca.Model, ports: list[int]) -> list
 
 def sorting(options: argparse.Namespace, scratch: Path) -> list[tuple[tuple[str, ...], bool]]:
     with ExitStack() as stack:
-        model = stack.enter_context(furca.load(options.model, memory="1GB"))
+        model = stack.enter_context(furca.load(options.model, memory="1GB", speculate=False))
         gguf = llama_cpp.gguf(find_model(options.model).folder, model.name, "Q8_0")
         os.environ["FURCA_HOME"] = str(scratch)
         command = (llama_cpp.tool("llama-server"), "-m", gguf, "-t", model.details["threads"])

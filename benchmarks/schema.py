@@ -50,7 +50,7 @@ def main() -> int:
     parser.add_argument("--model", default=report.MODEL)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    model = furca.load(options.model)
+    model = furca.load(options.model, speculate=False)
     free, held = zip(*(rates(model, seed) for seed in range(options.rounds)), strict=True)
     costs = [1 - slower / faster for faster, slower in zip(free, held, strict=True)]
     met = statistics.median(costs) < MOST_COST

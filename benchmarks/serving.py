@@ -144,7 +144,8 @@ def main() -> int:
     parser.add_argument("--shrink", type=int, default=1, help="Divide all sizes, for a trial.")
     options = parser.parse_args()
 
-    model, folder = furca.load(options.model, memory="1GB"), find_model(options.model).folder
+    model = furca.load(options.model, memory="1GB", speculate=False)
+    folder = find_model(options.model).folder
     gguf, threads = llama_cpp.gguf(folder, model.name, "Q8_0"), model.details["threads"]
     work, rounds = Workloads(model, options.shrink), range(options.rounds)
     with ExitStack() as stack:
@@ -152,7 +153,9 @@ def main() -> int:
         command = (sys.executable, "-m", "furca", "serve", "-m", folder, "--threads", threads)
         # A heartbeat must not pass for a token.
         ours = stack.enter_context(
-            running(*command, FURCA_HOME=home, FURCA_HEARTBEAT_SECONDS="3600")
+            running(
+                *command, FURCA_HOME=home, FURCA_HEARTBEAT_SECONDS="3600", FURCA_SPECULATE="off"
+            )
         )
         command = (llama_cpp.tool("llama-server"), "-m", gguf, "-t", threads, "-np", CLIENTS)
         peers = {

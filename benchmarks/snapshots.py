@@ -31,7 +31,7 @@ LEAST_RESTART_GAIN = 20
 
 
 def load(folder: Path, tokens: int, *, disk_cache: bool = False) -> furca.Model:
-    return furca.load(folder, context=tokens + REPLY_TOKENS, disk_cache=disk_cache)
+    return furca.load(folder, context=tokens + REPLY_TOKENS, disk_cache=disk_cache, speculate=False)
 
 
 def random_prompt(model: furca.Model, tokens: int, seed: int) -> list[int]:

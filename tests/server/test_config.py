@@ -35,7 +35,7 @@ def test_a_file_of_version_1_is_read_however_it_was_saved(tmp_path, encoding, ne
         drain_seconds=10,
     )
     assert [tuple(vars(model).values()) for model in config.models] == [
-        (DEFAULT_MODEL, ("main",), "q4", 2, 4096, "1GB", "5GB", None, None, None, None),
+        (DEFAULT_MODEL, ("main",), "q4", 2, 4096, "1GB", "5GB", None, None, None, None, None),
         (
             str(tmp_path.resolve() / "small"),
             (),
@@ -45,6 +45,7 @@ def test_a_file_of_version_1_is_read_however_it_was_saved(tmp_path, encoding, ne
             "200MB",
             False,
             "hermes",
+            None,
             None,
             None,
             None,

@@ -1,5 +1,7 @@
 """`furca bench`."""
 
+import dataclasses
+
 from furca.cli.console import answer_json, answer_table, note
 from furca.cli.options import LoadOptions
 from furca.cli.progress import ProgressBar
@@ -11,7 +13,7 @@ _LONG_CONTEXT = 4096
 def bench(loading: LoadOptions, *, long: bool, as_json: bool) -> None:
     rates: dict[str, float] = {}
     workloads = [each for each in WORKLOADS if long or each.context < _LONG_CONTEXT]
-    with loading.load() as model, ProgressBar() as bar:
+    with dataclasses.replace(loading, speculate=False).load() as model, ProgressBar() as bar:
         model.start([0], max_tokens=1, cache=False).run()
         for done, workload in enumerate(workloads):
             bar.show("Measuring", done, len(workloads))

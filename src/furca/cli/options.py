@@ -7,7 +7,7 @@ from typing import cast
 
 from furca.cli.progress import ProgressBar
 from furca.core.constraints import Effort
-from furca.core.errors import UnsupportedError
+from furca.core.errors import InvalidInputError, UnsupportedError
 from furca.core.messages import Message
 from furca.core.sampling import SamplingChanges
 from furca.drivers import ModelSpec
@@ -27,6 +27,8 @@ class LoadOptions:
     context: int | None = None
     memory: str | None = None
     disk_cache: bool = False
+    speculate: bool | None = None
+    draft: str | None = None
 
     @property
     def spec(self) -> ModelSpec:
@@ -43,8 +45,16 @@ class LoadOptions:
                 context=self.context,
                 memory=self.memory,
                 disk_cache=self.disk_cache,
+                speculate=speculation(self.speculate, self.draft),
                 progress=bar.show_bytes,
             )
+
+
+def speculation(speculate: bool | None, draft: str | None) -> bool | str | None:
+    """The `speculate` option that the two flags stand for."""
+    if draft is not None and speculate is False:
+        raise InvalidInputError("--draft has no effect with --no-speculate. Drop one of them.")
+    return speculate if draft is None else draft
 
 
 @dataclass(frozen=True, kw_only=True)

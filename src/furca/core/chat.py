@@ -201,5 +201,13 @@ class ChatResponse:
         return sum(choice.ending.usage.output_tokens for choice in self.choices)
 
     @property
+    def drafted_tokens(self) -> int:
+        return sum(choice.ending.usage.drafted_tokens for choice in self.choices)
+
+    @property
+    def accepted_tokens(self) -> int:
+        return sum(choice.ending.usage.accepted_tokens for choice in self.choices)
+
+    @property
     def reasoning_tokens(self) -> int:
         return sum(choice.ending.reasoning_tokens for choice in self.choices)

@@ -47,13 +47,14 @@ class Spec:
     @property
     def digests(self) -> dict[str, str]:
         """Of each key and file that decides the results, under the name that a person knows."""
-        keys = dict(_flattened(self.table.model_dump(by_alias=True, exclude_unset=True)))
+        table = self.table.model_dump(by_alias=True, exclude_unset=True, exclude={"speculate"})
+        keys = dict(_flattened(table))
         return keys | {k: v for node in self.nodes.values() for k, v in node.digests.items()}
 
     @property
     def loading(self) -> dict[str, Any]:
         """The options that it sets for its local models."""
-        return self.table.model_dump(include={"quant", "context"}, exclude_none=True)
+        return self.table.model_dump(include={"quant", "context", "speculate"}, exclude_none=True)
 
     def permit_remote(self, model: str) -> None:
         if self.table.local_only:

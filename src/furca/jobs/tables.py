@@ -96,6 +96,7 @@ class SpecTable(_Table):
     model: str | None = None
     quant: str | None = None
     context: int | None = Field(default=None, ge=2)
+    speculate: bool | Annotated[str, Field(min_length=1)] | None = None
     local_only: bool = True
     read: Names = []
     fetch: Names = []

@@ -37,7 +37,7 @@ def load(
     `disk_cache` keeps that cache across restarts; a size sets its cap.
     `dialect` overrides the markup of calls and reasoning that the template suggests.
     `speculate` is on by default if the backend is exact. A small model given here drafts too.
-    An embedding model keeps no state, and `context` can only lower its limit on a text.
+    An embedding model keeps no state and drafts nothing. `context` can only lower its limit.
     """
     store, budget = block_store(disk_cache), checked_budget(budget)
     check_speculate(speculate)
@@ -64,8 +64,6 @@ def load(
 
     if dialect is not None:
         raise InvalidInputError(f"{model} is an embedding model, so it has no dialect. Drop that.")
-    if not isinstance(speculate, bool | None):
-        raise InvalidInputError(f"{model} is an embedding model, so it takes no draft. Drop that.")
     return EmbeddingModel(loaded)
 
 

@@ -14,6 +14,7 @@ from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.units import parse_bytes
 from furca.drivers import ModelSpec
+from furca.runtime.drafting import check_speculate
 from furca.runtime.loading import DEFAULT_QUANT
 from furca.server.settings import Settings
 from furca.store.atomic import storage_errors
@@ -37,6 +38,7 @@ class ModelConfig:
     budget: Mapping[str, int] | None = None
     base_url: str | None = None
     reasoning: Effort | None = None
+    speculate: bool | str | None = None
 
     @property
     def spec(self) -> ModelSpec:
@@ -56,6 +58,7 @@ class ModelConfig:
             raise InvalidInputError("aliases must be a list of names.")
         object.__setattr__(self, "aliases", tuple(aliases))
         known_names("quant", [str(self.quant)], QUANTS)
+        check_speculate(self.speculate)
         if self.dialect is not None:
             get_dialect(self.dialect)
         for name, least in (("threads", 1), ("context", 2)):
@@ -80,7 +83,7 @@ class Config:
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _MODEL_KEYS = tuple(field.name for field in dataclasses.fields(ModelConfig))
-_LOADING = ("quant", "threads", "context", "memory", "disk_cache", "dialect")
+_LOADING = ("quant", "threads", "context", "memory", "disk_cache", "dialect", "speculate")
 _LISTS = ("models", "api_keys", "allowed_hosts", "allowed_origins", "jobs")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _VARIABLES = {key: f"FURCA_{key.upper()}" for key in (*_SETTINGS, *_LOADING)} | {
@@ -141,7 +144,7 @@ def _read_environment(environment: Mapping[str, str]) -> dict[str, Any]:
 def _value_of(key: str, text: str) -> object:
     if key in _LISTS:
         return [word.strip() for word in text.split(",")]
-    if key in ("allow_no_key", "disk_cache"):
+    if key in ("allow_no_key", "disk_cache", "speculate"):
         return (_WORDS | {"1": True, "0": False}).get(text.lower(), text)
     if key in ("host", "quant", "memory", "dialect", "keep_bytes"):
         return text
@@ -159,9 +162,10 @@ def _read_file(path: Path) -> dict[str, Any]:
         _check_file(values)
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"In {path}: {error}") from None
-    for table in values.get("models", ()):
-        if table["model"].startswith("."):
-            table["model"] = str((path.parent / table["model"]).resolve())
+    for table in (values, *values.get("models", ())):
+        for key in ("model", "speculate"):
+            if isinstance(name := table.get(key), str) and name.startswith("."):
+                table[key] = str((path.parent / name).resolve())
     if "jobs" in values:
         values["jobs"] = [str(path.parent / spec) for spec in values["jobs"]]
     return values

@@ -46,6 +46,8 @@ def _served(models: Models, name: str) -> Served:
 def _check_loading(served: Served, wanted: dict[str, Any]) -> None:
     card = served.card()
     for key, value in wanted.items():
+        if key == "speculate":  # It changes no result, so the server's setting serves.
+            continue
         if key == "context" and card.embeds and card.context:
             value = min(value, card.context)  # as in loading it
         if (actual := getattr(card, key)) and actual != value:

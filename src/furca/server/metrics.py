@@ -36,6 +36,8 @@ class Metrics:
         self._input = self._counter("input_tokens", "Of prompts, cached or not.", "model")
         self._cached = self._counter("cached_tokens", "Of prompts, reused.", "model")
         self._output = self._counter("output_tokens", "Generated.", "model")
+        self._drafted = self._counter("drafted_tokens", "Guessed by speculation.", "model")
+        self._accepted = self._counter("accepted_tokens", "Guessed, and right.", "model")
         self._queued = self._histogram("queue_seconds", "Waiting for a place.")
         self._first = self._histogram("first_token_seconds", "From arrival to the first output.")
         self._whole = self._histogram("request_seconds", "From arrival to the end of generating.")
@@ -53,6 +55,8 @@ class Metrics:
             self._input.labels(record.model).inc(record.response.input_tokens)
             self._cached.labels(record.model).inc(record.response.cached_tokens)
             self._output.labels(record.model).inc(record.response.output_tokens)
+            self._drafted.labels(record.model).inc(record.response.drafted_tokens)
+            self._accepted.labels(record.model).inc(record.response.accepted_tokens)
             self._whole.labels(record.model).observe(record.seconds)
 
     def tokens(self, model: str) -> dict[str, int]:

@@ -28,6 +28,8 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
             f"{config.model} has a context of at most {summary['context']:,} tokens, "
             f"not {config.context:,}. Lower --context."
         )
+    if isinstance(config.speculate, str) and not embeds:
+        fetch(config.speculate, progress=progress)
     card = ModelCard(
         name=config.model,
         created=time.time(),
@@ -51,6 +53,7 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
             disk_cache=config.disk_cache,
             budget=Budget(**config.budget or {}),
             dialect=config.dialect,
+            speculate=config.speculate,
             download=False,
         )
 

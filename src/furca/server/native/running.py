@@ -120,6 +120,8 @@ def _work(before: Usage, generation: Generation) -> ChatResponse:
         input_tokens=after.input_tokens if counted else 0,
         cached_tokens=after.cached_tokens if counted else 0,
         output_tokens=max(after.output_tokens - before.output_tokens, 0),
+        drafted_tokens=after.drafted_tokens - before.drafted_tokens,
+        accepted_tokens=after.accepted_tokens - before.accepted_tokens,
         prefill_seconds=after.prefill_seconds - before.prefill_seconds,
         decode_seconds=after.decode_seconds - before.decode_seconds,
     )

@@ -138,10 +138,14 @@ def _choice(index: int, content: Json, reason: FinishReason | None) -> Json:
 
 
 def _usage(response: ChatResponse) -> Json:
+    details = {"reasoning_tokens": response.reasoning_tokens}
+    if response.drafted_tokens:
+        details["accepted_prediction_tokens"] = response.accepted_tokens
+        details["rejected_prediction_tokens"] = response.drafted_tokens - response.accepted_tokens
     return {
         "prompt_tokens": response.input_tokens,
         "completion_tokens": response.output_tokens,
         "total_tokens": response.input_tokens + response.output_tokens,
         "prompt_tokens_details": {"cached_tokens": response.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": response.reasoning_tokens},
+        "completion_tokens_details": details,
     }
