@@ -5,9 +5,19 @@ enum { MAX_WIDTH = 1 << 24, MAX_ROWS = 1 << 16 };
 
 static const int input_counts[OP_COUNT] = {
     [OP_RMS_NORM] = 1, [OP_LINEAR] = 1,        [OP_SELECT] = 1,    [OP_ROTATE] = 2,
-    [OP_ADD] = 2,      [OP_SILU_MULTIPLY] = 2, [OP_ATTENTION] = 3,
+    [OP_ADD] = 2,      [OP_GATE] = 2,          [OP_ATTENTION] = 3,
     [OP_PLACE] = 1,    [OP_LAYER_NORM] = 1,    [OP_GELU] = 1,      [OP_MUTUAL_ATTENTION] = 3,
-    [OP_POOL] = 1,     [OP_UNIT_LENGTH] = 1,
+    [OP_POOL] = 1,     [OP_UNIT_LENGTH] = 1,   [OP_SCALE] = 1,     [OP_PART] = 1,
+    [OP_REPEAT] = 1,   [OP_ROUTE] = 2,         [OP_EXPERTS] = 2,   [OP_CONVOLVE] = 1,
+    [OP_DELTA_RULE] = 3,
+};
+
+/* The buffers of an operation that may have any width. All others are whole blocks. */
+enum { FIRST = 1, SECOND = 2, THIRD = 4, OUTPUT = 8 };
+static const int any_width[OP_COUNT] = {
+    [OP_LINEAR] = OUTPUT,        [OP_INPUT] = OUTPUT, [OP_SELECT] = FIRST | OUTPUT,
+    [OP_SCALE] = FIRST | OUTPUT, [OP_REPEAT] = FIRST, [OP_ROUTE] = FIRST | SECOND | OUTPUT,
+    [OP_EXPERTS] = SECOND,       [OP_DELTA_RULE] = SECOND | THIRD,
 };
 
 static bool within(int64_t offset, size_t bytes, size_t available) {
@@ -19,10 +29,22 @@ static bool has_floats(const program_plan *plan, int64_t offset, size_t count) {
     return within(offset, count * sizeof(float), plan->weight_bytes);
 }
 
-static bool has_matrix(const program_plan *plan, const op *o, size_t channels, size_t inputs) {
-    return o->format >= 0 && o->format < FORMAT_COUNT &&
-           within(o->weight, matrix_bytes((weight_format)o->format, channels, inputs),
+static bool has_matrix(const program_plan *plan, const op *o, int64_t offset, size_t channels,
+                       size_t inputs) {
+    return o->format >= 0 && o->format < FORMAT_COUNT && channels <= INT32_MAX &&
+           within(offset, matrix_bytes((weight_format)o->format, channels, inputs),
                   plan->weight_bytes);
+}
+
+static bool has_product(const program_plan *plan, const op *o, int64_t weight, int64_t bias,
+                        size_t channels, size_t inputs) {
+    return has_matrix(plan, o, weight, channels, inputs) &&
+           (bias < 0 || has_floats(plan, bias, channels));
+}
+
+static bool has_cell(const program_plan *plan, const op *o, size_t floats) {
+    return !o->wanted_rows_only &&
+           within(o->state_offset, floats * sizeof(float), plan->stores[STORE_CELLS].bytes);
 }
 
 static bool divides(size_t part, size_t whole) {
@@ -33,13 +55,12 @@ static bool shapes_agree(const program_plan *plan, const op *o) {
     size_t in[3] = {0}, out = buffer_width(plan, o->output), size = (size_t)o->size;
     for (int i = 0; i < input_counts[o->code]; i++) in[i] = buffer_width(plan, o->input[i]);
     switch ((op_code)o->code) {
-    case OP_EMBED: return !o->wanted_rows_only && has_matrix(plan, o, size, out);
+    case OP_EMBED: return !o->wanted_rows_only && has_matrix(plan, o, o->weight, size, out);
     case OP_ANGLES: return !o->wanted_rows_only && has_floats(plan, o->weight, out / 2);
     case OP_RMS_NORM:
         return in[0] == out && divides(size, out) && has_floats(plan, o->weight, size);
-    case OP_LINEAR:
-        return has_matrix(plan, o, out, in[0]) && (o->bias < 0 || has_floats(plan, o->bias, out));
-    case OP_ROTATE: return in[0] == out && divides(in[1], out);
+    case OP_LINEAR: return has_product(plan, o, o->weight, o->bias, out, in[0]);
+    case OP_ROTATE: return in[0] == out && divides(size, out) && in[1] <= size;
     case OP_ATTENTION:
     case OP_MUTUAL_ATTENTION:
         return !o->wanted_rows_only && in[0] == out && in[1] == in[2] && divides(size, in[1]) &&
@@ -49,7 +70,7 @@ static bool shapes_agree(const program_plan *plan, const op *o) {
                within(o->state_offset, head_halves(in[1]) * sizeof(uint16_t),
                       plan->stores[attention_store(o)].bytes);
     case OP_INPUT: return !o->wanted_rows_only;
-    case OP_SILU_MULTIPLY:
+    case OP_GATE: return in[0] == out && in[1] == out && o->variant < GATE_COUNT;
     case OP_ADD: return in[0] == out && in[1] == out;
     case OP_SELECT: return o->wanted_rows_only && in[0] == out;
     case OP_PLACE:
@@ -60,14 +81,38 @@ static bool shapes_agree(const program_plan *plan, const op *o) {
     case OP_GELU:
     case OP_UNIT_LENGTH: return in[0] == out;
     case OP_POOL: return o->wanted_rows_only && in[0] == out && size < POOL_COUNT;
+    case OP_SCALE: return in[0] == out && has_floats(plan, o->weight, out);
+    case OP_PART:
+        return divides(size, out) && in[0] % out == 0 && (size_t)o->variant < in[0] / out;
+    case OP_REPEAT: return in[0] == 1;
+    case OP_ROUTE: return in[0] == out && in[1] == out && size <= out;
+    case OP_EXPERTS:
+        return in[0] == out && divides(size, size) && o->variant < GATE_COUNT &&
+               has_product(plan, o, o->weight, o->bias, in[1] * 2 * size, out) &&
+               has_product(plan, o, o->second_weight, o->second_bias, in[1] * out, size);
+    case OP_CONVOLVE:
+        return in[0] == out && size > 1 && has_floats(plan, o->weight, size * out) &&
+               has_cell(plan, o, (size - 1) * out);
+    case OP_DELTA_RULE:
+        return in[1] == in[2] && out % (in[1] * BLOCK) == 0 && in[0] > out &&
+               divides(size, (in[0] - out) / 2) && in[1] % ((in[0] - out) / 2 / size) == 0 &&
+               has_floats(plan, o->weight, in[1]) && has_floats(plan, o->bias, in[1]) &&
+               has_cell(plan, o, size * out);
     default: return false;
     }
+}
+
+static bool in_blocks(const program_plan *plan, const op *o) {
+    int excused = any_width[o->code];
+    for (int i = 0; i < input_counts[o->code]; i++)
+        if (!(excused & FIRST << i) && buffer_width(plan, o->input[i]) % BLOCK) return false;
+    return excused & OUTPUT || buffer_width(plan, o->output) % BLOCK == 0;
 }
 
 static const char *op_check(const program_plan *plan, const op *o) {
     int64_t buffers = (int64_t)plan->buffer_count;
     if (o->code < 0 || o->code >= OP_COUNT) return "unknown operation";
-    if (o->size < 0 || o->size > MAX_WIDTH) return "size out of range";
+    if (o->size < 0 || o->size > MAX_WIDTH || o->variant < 0) return "size out of range";
     if (o->output < 0 || o->output >= buffers) return "output buffer out of range";
     bool ends = o->code == OP_LINEAR || o->code == OP_POOL || o->code == OP_UNIT_LENGTH;
     if (o->output == 0 && !(o->wanted_rows_only && ends))
@@ -75,7 +120,9 @@ static const char *op_check(const program_plan *plan, const op *o) {
     for (int i = 0; i < input_counts[o->code]; i++)
         if (o->input[i] < 1 || o->input[i] >= buffers || o->input[i] == o->output)
             return "input buffer out of range";
-    return shapes_agree(plan, o) ? NULL : "an operation's shapes or weights do not fit";
+    return in_blocks(plan, o) && shapes_agree(plan, o)
+               ? NULL
+               : "an operation's shapes or weights do not fit";
 }
 
 const char *program_check(const program_plan *plan) {
@@ -84,8 +131,7 @@ const char *program_check(const program_plan *plan) {
     for (store_kind kind = 0; kind < STORE_COUNT; kind++)
         if (plan->stores[kind].bytes % LINE) return "page or cell size is not a multiple of 64";
     for (size_t i = 0; i < plan->buffer_count; i++)
-        if (plan->widths[i] < 1 || plan->widths[i] > MAX_WIDTH || (i && plan->widths[i] % BLOCK))
-            return "buffer width out of range";
+        if (plan->widths[i] < 1 || plan->widths[i] > MAX_WIDTH) return "buffer width out of range";
     for (size_t i = 0; i < plan->op_count; i++) {
         const char *fault = op_check(plan, &plan->ops[i]);
         if (fault) return fault;

@@ -39,6 +39,29 @@ typedef struct {
 /* How rows become one. POOL_ROOT_MEAN divides their sum by the square root of their number. */
 typedef enum { POOL_MEAN, POOL_ROOT_MEAN, POOL_MAX, POOL_FIRST, POOL_LAST, POOL_COUNT } pooling;
 
+/* An activation of one row, times another. GATE_GELU is the tanh form. GATE_CLAMPED is gpt-oss's:
+ * x / (1 + exp(-1.702 x)) * (up + 1), with x at most a limit and up within it. */
+typedef enum { GATE_SILU, GATE_GELU, GATE_SIGMOID, GATE_CLAMPED, GATE_COUNT } gating;
+
+/* Some channels of a filter over each channel's own past. A row is a tap, the oldest first. */
+typedef struct {
+    const float *filters;
+    float *history; /* has no row for the last tap */
+    size_t taps, channels, stride;
+} convolution;
+
+/* One head of the gated delta rule: a matrix from keys to values, and how fast it fades. */
+typedef struct {
+    float *memory;
+    size_t key_size, value_size;
+    float log_rate, time_bias;
+} delta_head;
+
+typedef struct {
+    const float *query, *key, *value;
+    float time, strength; /* before softplus and before the logistic function */
+} delta_token;
+
 typedef struct {
     const char *name;
     size_t quantized_block_bytes;
@@ -51,7 +74,9 @@ typedef struct {
 
     void (*rms_norm)(const float *input, const float *gain, size_t size, float epsilon, float *out);
     void (*rotate)(const float *input, const float *cos_sin, size_t size, float *out);
-    void (*silu_multiply)(const float *gate, const float *up, size_t size, float *out);
+    void (*gate)(gating, const float *input, const float *up, size_t size, float limit, float *out);
+    /* cap * tanh(value / cap), in place, for any count. */
+    void (*soft_cap)(float *values, size_t count, float cap);
     void (*add)(const float *left, const float *right, size_t size, float *out);
 
     void (*layer_norm)(const float *input, const float *gain, const float *bias, size_t size,
@@ -60,6 +85,9 @@ typedef struct {
     void (*gelu_tanh)(const float *input, size_t size, float *out);
     void (*pool_rows)(pooling, const float *input, size_t rows, size_t size, float *out);
     void (*unit_length)(const float *input, size_t size, float shortest, float *out);
+
+    void (*convolve)(const convolution *, const float *input, float *out);
+    void (*delta_step)(const delta_head *, const delta_token *, float *out);
 
     void (*remember)(const key_head *, size_t position, const float *key, const float *value);
     /* Attends to one segment. If query i sees it, its results go to totals[i] and

@@ -31,6 +31,9 @@ static void multiply_panel(const void *job, size_t panel) {
         .output_stride = channels,
     };
     call.program->kernels->multiply(&product);
+    for (size_t row = 0; o->scalar != 0 && row < call.rows; row++)
+        call.program->kernels->soft_cap(product.output + row * channels, product.channels,
+                                        (float)o->scalar);
 }
 
 static bool shares_input(const op *first, const op *next) {

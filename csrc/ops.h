@@ -45,6 +45,13 @@ void run_rowwise(const op_call *);
 /* Also runs the linear operations right after it that read the same input. Returns how many ran. */
 size_t run_linear(const op_call *);
 
+void route_row(const op_call *, size_t row);
+void run_experts(const op_call *);
+struct expert_scratch *expert_scratch_create(const program_plan *);
+
+void run_convolution(const op_call *);
+void run_delta_rule(const op_call *);
+
 void run_attention(const op_call *);
 struct attention_scratch *attention_scratch_create(size_t max_rows);
 

@@ -22,12 +22,13 @@ static bool allocate_buffers(program *self) {
     size_t blocks = plan->max_rows * widest / BLOCK;
     self->quantized = allocate_aligned(blocks * self->kernels->quantized_block_bytes);
     self->attention = attention_scratch_create(plan->max_rows);
+    self->experts = expert_scratch_create(plan);
     self->positions = calloc(plan->max_rows, sizeof(int32_t));
     self->wanted = calloc(plan->max_rows, sizeof(int32_t));
     self->span_starts = calloc(plan->max_rows, sizeof(int32_t));
     self->places = calloc(plan->max_rows, sizeof *self->places);
-    return self->quantized && self->attention && self->positions && self->wanted &&
-           self->span_starts && self->places;
+    return self->quantized && self->attention && self->experts && self->positions &&
+           self->wanted && self->span_starts && self->places;
 }
 
 program *program_create(const program_plan *plan, const kernels *set, int threads) {
@@ -47,6 +48,7 @@ void program_destroy(program *self) {
     free(self->buffers);
     free(self->quantized);
     free(self->attention);
+    free(self->experts);
     free(self->positions);
     free(self->wanted);
     free(self->span_starts);
@@ -91,6 +93,9 @@ void program_run(program *self, const step *s) {
         if (call.rows == 0) continue;
         if (o->code == OP_LINEAR) o += run_linear(&call) - 1;
         else if (o->code == OP_ATTENTION || o->code == OP_MUTUAL_ATTENTION) run_attention(&call);
+        else if (o->code == OP_EXPERTS) run_experts(&call);
+        else if (o->code == OP_CONVOLVE) run_convolution(&call);
+        else if (o->code == OP_DELTA_RULE) run_delta_rule(&call);
         else run_rowwise(&call);
         taps_done = run_taps(self, s, taps_done, (size_t)(o - ops) + 1);
     }

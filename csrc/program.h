@@ -11,11 +11,12 @@ typedef enum {
     OP_EMBED,         /* the rows of `weight` (`size` of them) that the tokens name */
     OP_ANGLES,        /* cosines and sines of position times each `weight`, scaled by `scalar` */
     OP_RMS_NORM,      /* over each `size` values, with gain `weight` and epsilon `scalar` */
-    OP_LINEAR,        /* input times `weight`, plus `bias` unless that is negative */
-    OP_ROTATE,        /* each head of input 0 by the angles of input 1 */
+    OP_LINEAR,        /* input times `weight`, plus `bias` unless that is negative; then soft-
+                       * capped at `scalar` unless that is 0 */
+    OP_ROTATE,        /* the start of each head of `size` in input 0, by the angles of input 1 */
     OP_ATTENTION,     /* of queries, keys and values in heads of `size`; scores times `scalar`;
                        * `weight`, unless negative, has each head's score for a sink */
-    OP_SILU_MULTIPLY, /* silu(input 0) * input 1 */
+    OP_GATE,          /* input 1 by the gating `variant` of input 0, with the limit `scalar` */
     OP_ADD,
     OP_SELECT,        /* the wanted rows of the input */
     OP_PLACE,         /* input plus `bias` plus the position's row of `weight` (`size` rows) */
@@ -25,6 +26,16 @@ typedef enum {
     OP_POOL,          /* each wanted row with those before it in its span, by the pooling `size` */
     OP_UNIT_LENGTH,   /* the input over its length, or over `scalar` if that is more */
     OP_INPUT,         /* zeros, for a tap to write over */
+    OP_SCALE,         /* the input times `weight`, value by value */
+    OP_PART,          /* the input is parts dealt out `size` values at a time: part `variant` */
+    OP_REPEAT,        /* an input of one value, all along the row */
+    OP_ROUTE,         /* for the `size` experts with the best logits (input 0), their softmax:
+                       * among those alone if `variant`. Input 1 forces (> 0) or excludes (< 0) */
+    OP_EXPERTS,       /* the sum of MLPs of `size`, gated as by OP_GATE, times their weights in
+                       * input 1. `weight` stacks their gate and up matrices, the second the down */
+    OP_CONVOLVE,      /* silu of each channel's last `size` inputs times `weight`; keeps a cell */
+    OP_DELTA_RULE,    /* with keys of `size`, and each head's time and strength in inputs 1 and 2,
+                       * log rate in `weight` and time bias in `bias`; keeps a cell */
     OP_COUNT
 } op_code;
 
@@ -32,7 +43,8 @@ typedef struct {
     int64_t code, input[3], output;
     int64_t wanted_rows_only;
     int64_t format, weight, bias; /* weight and bias are byte offsets into the weights */
-    int64_t size;
+    int64_t second_weight, second_bias;
+    int64_t size, variant;
     int64_t window;       /* the most keys that a query sees, its own included; 0 for all */
     int64_t state_offset; /* where its state starts in a page or cell, in bytes */
     double scalar;
@@ -99,6 +111,7 @@ typedef struct {
     float **buffers;
     void *quantized;
     struct attention_scratch *attention;
+    struct expert_scratch *experts;
     int32_t *positions, *wanted; /* for each row of the step, and for each wanted row */
     int32_t *span_starts;        /* for each wanted row, the first row of its span */
     const int32_t *(*places)[STORE_COUNT]; /* for each span */

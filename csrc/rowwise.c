@@ -13,6 +13,28 @@ static void angles(const float *frequencies, int32_t position, size_t width, flo
     }
 }
 
+static void rotate_heads(const op_call *call, size_t row) {
+    const float *in = input_row(call, 0, row);
+    float *out = output_row(call, row);
+    size_t size = (size_t)call->op->size, turned = input_width(call, 1);
+    for (size_t i = 0; i < output_width(call); i += size) {
+        call->program->kernels->rotate(in + i, input_row(call, 1, row), turned, out + i);
+        memcpy(out + i + turned, in + i + turned, (size - turned) * sizeof *out);
+    }
+}
+
+static void scale(const float *in, const float *factors, size_t width, float *restrict out) {
+    for (size_t i = 0; i < width; i++) out[i] = in[i] * factors[i];
+}
+
+static void take_part(const op_call *call, size_t row) {
+    size_t size = (size_t)call->op->size, width = output_width(call);
+    size_t parts = input_width(call, 0) / width;
+    const float *first = input_row(call, 0, row) + (size_t)call->op->variant * size;
+    for (size_t i = 0; i < width; i += size)
+        memcpy(output_row(call, row) + i, first + i * parts, size * sizeof *first);
+}
+
 static void run_row(const op_call *call, size_t row) {
     const program *p = call->program;
     const op *o = call->op;
@@ -31,14 +53,17 @@ static void run_row(const op_call *call, size_t row) {
             p->kernels->rms_norm(input_row(call, 0, row) + i, weights_at(call, o->weight), size,
                                  scalar, out + i);
         break;
-    case OP_ROTATE:
-        size = input_width(call, 1);
-        for (size_t i = 0; i < width; i += size)
-            p->kernels->rotate(input_row(call, 0, row) + i, input_row(call, 1, row), size, out + i);
+    case OP_ROTATE: rotate_heads(call, row); break;
+    case OP_GATE:
+        p->kernels->gate((gating)o->variant, input_row(call, 0, row), input_row(call, 1, row),
+                         width, scalar, out);
         break;
-    case OP_SILU_MULTIPLY:
-        p->kernels->silu_multiply(input_row(call, 0, row), input_row(call, 1, row), width, out);
+    case OP_SCALE: scale(input_row(call, 0, row), weights_at(call, o->weight), width, out); break;
+    case OP_PART: take_part(call, row); break;
+    case OP_REPEAT:
+        for (size_t i = 0; i < width; i++) out[i] = *input_row(call, 0, row);
         break;
+    case OP_ROUTE: route_row(call, row); break;
     case OP_ADD:
         p->kernels->add(input_row(call, 0, row), input_row(call, 1, row), width, out);
         break;

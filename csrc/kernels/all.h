@@ -26,8 +26,10 @@
 #include "attention.h"
 #include "elementwise.h"
 #include "encoder.h"
+#include "gates.h"
 #include "pack.h"
 #include "product.h"
+#include "recurrent.h"
 
 #define QUOTED(word) #word
 #define NAME(isa) QUOTED(isa)
@@ -43,13 +45,16 @@ const kernels TABLE(ISA) = {
     .multiply = multiply,
     .rms_norm = rms_norm,
     .rotate = rotate,
-    .silu_multiply = silu_multiply,
+    .gate = gate,
+    .soft_cap = soft_cap,
     .add = add,
     .layer_norm = layer_norm,
     .gelu = gelu,
     .gelu_tanh = gelu_tanh,
     .pool_rows = pool_rows,
     .unit_length = unit_length,
+    .convolve = convolve,
+    .delta_step = delta_step,
     .remember = remember,
     .attend = attend,
     .merge = merge,

@@ -23,14 +23,6 @@ static void rotate(const float *input, const float *cos_sin, size_t size, float 
     }
 }
 
-static void silu_multiply(const float *gate, const float *up, size_t size, float *out) {
-    for (size_t i = 0; i < size; i += LANES) {
-        vf x = vf_load(gate + i);
-        vf falling = vf_exp(vf_min(vf_sub(vf_set(0), x), vf_set(60)));
-        vf_store(out + i, vf_mul(vf_div(x, vf_add(falling, vf_set(1))), vf_load(up + i)));
-    }
-}
-
 static void add(const float *left, const float *right, size_t size, float *out) {
     for (size_t i = 0; i < size; i += LANES)
         vf_store(out + i, vf_add(vf_load(left + i), vf_load(right + i)));

@@ -33,13 +33,13 @@ static void gelu(const float *input, size_t size, float *out) {
 }
 
 /* (1 + tanh u) / 2 is the logistic function of 2u. */
+INLINE vf vf_gelu_tanh(vf x) {
+    vf slope = vf_fma(vf_mul(x, x), vf_set(-0.0713548163f), vf_set(-1.59576912f));
+    return vf_div(x, vf_add(vf_exp(vf_min(vf_mul(x, slope), vf_set(60))), vf_set(1)));
+}
+
 static void gelu_tanh(const float *input, size_t size, float *out) {
-    for (size_t i = 0; i < size; i += LANES) {
-        vf x = vf_load(input + i);
-        vf slope = vf_fma(vf_mul(x, x), vf_set(-0.0713548163f), vf_set(-1.59576912f));
-        vf falling = vf_exp(vf_min(vf_mul(x, slope), vf_set(60)));
-        vf_store(out + i, vf_div(x, vf_add(falling, vf_set(1))));
-    }
+    for (size_t i = 0; i < size; i += LANES) vf_store(out + i, vf_gelu_tanh(vf_load(input + i)));
 }
 
 /* A lane is a dimension, and rows fold in order. */

@@ -37,6 +37,7 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 LLAMA3 |= {TRAINED: 64}
 YARN = {"rope_type": "yarn", "factor": 4.0, TRAINED: 64}
 QWEN3 = {"model_type": "qwen3", "head_dim": 32}
+SLIDING = {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 40}
 
 
 def yarn(**changes):
@@ -57,6 +58,10 @@ VARIANTS = {
     "mistral": {"model_type": "mistral", "head_dim": 64, "sliding_window": None},
     "mistral within its window": {"model_type": "mistral", "sliding_window": len(TOKENS)},
     "qwen2": {"model_type": "qwen2", "sliding_window": 16, "use_sliding_window": False},
+    "mistral past its window": {"model_type": "mistral", "sliding_window": 40},
+    "qwen2 sliding from a layer on": SLIDING | {"max_window_layers": 1},
+    "qwen2 sliding from no layer on": SLIDING | {"max_window_layers": 2},
+    "qwen3 sliding": SLIDING | QWEN3 | {"layer_types": ["sliding_attention", "full_attention"]},
     "qwen2 tied": {"model_type": "qwen2", "tie_word_embeddings": True},
     "qwen3 with its default heads": {"model_type": "qwen3"},
     "qwen3 with everything": QWEN3 | yarn() | {"attention_bias": True, "tie_word_embeddings": True},
@@ -174,22 +179,6 @@ def test_a_head_shipped_despite_tying_counts_if_any_row_differs(tmp_path, retrai
         assert shares_the_table == (retrained_row is None)
 
 
-SLIDING = {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 40}
-
-
-@pytest.mark.parametrize(
-    ("changes", "context"),
-    [
-        ({"model_type": "mistral", "sliding_window": 40}, 40),
-        (SLIDING | {"max_window_layers": 1}, 40),
-        (SLIDING | {"max_window_layers": 2}, 256),
-        (SLIDING | QWEN3 | {"layer_types": ["sliding_attention", "full_attention"]}, 40),
-    ],
-)
-def test_a_sliding_window_caps_the_context_where_it_starts_to_matter(tmp_path, changes, context):
-    expected = write(tmp_path, changes)
-    loaded = load_native(tmp_path, quant="bf16")
-    errors = np.abs(logits_of(loaded.backend, TOKENS) - expected).max(1)
-    assert loaded.facts.context == context
-    assert errors[:context].max() < 0.03
-    assert context > len(TOKENS) or errors[context : context + 4].max() > 0.03
+def test_a_window_that_llama_would_not_apply_caps_the_context(tmp_path):
+    write(tmp_path, {"sliding_window": 40})
+    assert load_native(tmp_path).facts.context == 40

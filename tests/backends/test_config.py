@@ -52,7 +52,7 @@ PUBLISHED = {
     ),
     "Mistral 7B v0.1": (
         published("Mistral", 32000, 4096, 14336, 32, 32, 8, 32768, sliding_window=4096),
-        4096,
+        32768,
         7.24,
     ),
     "Mistral Nemo": (NEMO | {"sliding_window": None, "rope_theta": 1e6}, 128000, 12.25),
@@ -97,7 +97,7 @@ def test_an_option_of_another_family_is_named_only_if_it_would_change_something(
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "gemma3"}, "gemma3.*llama, mistral, qwen2, qwen3"),
+        ({"model_type": "phi3"}, r"phi3.*llama, mistral, qwen2, qwen3.*GGUF.*furca\[gguf]"),
         ({"model_type": None}, "Qwen3ForCausalLM"),
         ({"architectures": ["Qwen3ForSequenceClassification"]}, "SequenceClassification"),
         ({"hidden_act": "gelu"}, "hidden_act to 'gelu'"),

@@ -92,7 +92,7 @@ def rotation(isa, position):
     x, frequencies = _noise(7, 9, 192), (1e6 ** -np.linspace(0, 1, 48)).astype(np.float32)
     sketch = Sketch()
     angles = sketch.op(Code.ANGLES, 96, weight=sketch.tensor(frequencies), scalar=1.25)
-    sketch.show(sketch.op(Code.ROTATE, 192, sketch.table(x), angles))
+    sketch.show(sketch.op(Code.ROTATE, 192, sketch.table(x), angles, size=angles.width))
     turns = np.outer(np.arange(position, position + 9, dtype=np.float32), frequencies)
     heads = x.astype(np.float64).reshape(9, 2, 2, 48)
     turned = (
@@ -106,7 +106,7 @@ def gated_sum(isa):
     gate = as_bf16([*np.linspace(-110, 110, 316), -1e5, 1e30, 0, 1e-39]).reshape(5, 64)
     up = _noise(8, 5, 64)
     sketch = Sketch()
-    gated = sketch.op(Code.SILU_MULTIPLY, 64, sketch.table(gate), sketch.table(up))
+    gated = sketch.op(Code.GATE, 64, sketch.table(gate), sketch.table(up))
     sketch.show(sketch.op(Code.ADD, 64, gated, gated))
     x = gate.astype(np.float64)
     true = 2 * up * x * np.exp(-np.logaddexp(0, -x))

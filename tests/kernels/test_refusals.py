@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from furca import _core
-from furca.backends.native.graph import Code, Format, Pooling
+from furca.backends.native.graph import Code, Format, Gate, Pooling
 from tests.kernels.programs import MAX_ROWS, Sketch
 
+PLACES = (0, 2, 0, 1, 1)  # two pages and a cell, then a page and a cell
 BEST = _core.instruction_sets()[0]
 INDEX_FIELDS = ["code", "input", "output", "wanted_rows_only", "format", "weight", "bias", "size"]
+INDEX_FIELDS += ["second_weight", "second_bias", "variant"]
 
 
 def every_operation(isa=BEST):
@@ -19,23 +21,40 @@ def every_operation(isa=BEST):
     angles = s.op(Code.ANGLES, 32, weight=s.tensor(noise(16)), scalar=1)
     x = s.op(Code.RMS_NORM, 64, x, weight=s.tensor(noise(32)), size=32, scalar=1e-5)
     q, k = s.linear(x, noise((64, 64)), Format.Q4), s.linear(x, noise((32, 64)), Format.BF16)
-    q = s.op(Code.ROTATE, 64, q, angles)
+    q = s.op(Code.ROTATE, 64, q, angles, size=32)
     mixed = s.op(Code.ATTENTION, 64, q, k, k, size=32, scalar=0.1)
-    x = s.op(Code.ADD, 64, x, s.op(Code.SILU_MULTIPLY, 64, mixed, q))
+    x = s.op(Code.ADD, 64, x, s.op(Code.GATE, 64, mixed, q))
     x = s.op(Code.PLACE, 64, x, weight=s.tensor(noise((70, 64))), bias=s.tensor(noise(64)), size=70)
     x = s.op(Code.LAYER_NORM, 64, x, weight=s.tensor(noise(64)), bias=s.tensor(noise(64)), scalar=1)
     mixed = s.op(Code.MUTUAL_ATTENTION, 64, s.op(Code.GELU, 64, x), k, k, size=32, scalar=0.1)
     pooled = s.op(Code.UNIT_LENGTH, 64, s.op(Code.POOL, 64, mixed), scalar=1e-12)
     x = s.op(Code.ADD, 64, s.op(Code.ADD, 64, x, s.op(Code.INPUT, 64)), pooled)
+    x = s.op(Code.ADD, 64, x, with_experts_and_cells(s, q))
     s.linear(x, noise((40, 64)), Format.Q8, bias=noise(40))
     return s.arguments(isa, 2, page_count=3)
+
+
+def with_experts_and_cells(s, x):
+    noise = np.random.default_rng(1).standard_normal
+    logits, single = (s.linear(x, noise((width, 64)), Format.BF16) for width in (3, 1))
+    weights = s.op(Code.ROUTE, 3, logits, s.op(Code.INPUT, 3), size=2)
+    weights = s.op(Code.SCALE, 3, weights, weight=s.tensor(noise(3)))
+    up = {"weight": s.tensor(noise((192, 64)), Format.Q8), "bias": s.tensor(noise(192))}
+    down = {"second_weight": s.tensor(noise((192, 32)), Format.Q8), "second_bias": up["bias"]}
+    x = s.op(Code.EXPERTS, 64, x, weights, size=32, **up, **down)
+    filters = {"weight": s.tensor(noise((3, 128))), "size": 3, "cell_bytes": 1024}
+    qkv = s.op(Code.CONVOLVE, 128, s.op(Code.REPEAT, 128, single), **filters)
+    rates = {"weight": s.tensor(noise(1)), "bias": s.tensor(noise(1)), "cell_bytes": 8192}
+    recalled = s.op(Code.DELTA_RULE, 64, qkv, single, single, size=32, **rates)
+    part = s.op(Code.PART, 64, qkv, size=32, variant=1)
+    return s.op(Code.ADD, 64, x, s.op(Code.GATE, 64, recalled, part, variant=Gate.SIGMOID))
 
 
 def create(arguments):
     return _core.create_program(*arguments.values())
 
 
-def run(program, tokens=(1, 2, 39), spans=((2, 31, 1), (1, 0, 1)), pages=(0, 2, 1), floats=80):
+def run(program, tokens=(1, 2, 39), spans=((2, 31, 1), (1, 0, 1)), pages=PLACES, floats=80):
     output = np.zeros(floats, np.float32)
     _core.run(program, *(np.array(x, np.int32) for x in (tokens, spans, pages)), output)
     return output
@@ -44,7 +63,7 @@ def run(program, tokens=(1, 2, 39), spans=((2, 31, 1), (1, 0, 1)), pages=(0, 2, 
 def test_the_sample_program_uses_every_operation_and_runs():
     arguments = every_operation()
     assert set(arguments["ops"]["code"]) == set(Code)
-    arguments["pages"][:] = 0
+    arguments["pages"][:] = arguments["cells"][:] = 0
     assert np.isfinite(run(create(arguments))).all()
 
 
@@ -84,6 +103,23 @@ def test_the_sample_program_uses_every_operation_and_runs():
         (Code.POOL, "size", len(Pooling)),
         (Code.POOL, "wanted_rows_only", 0),
         (Code.UNIT_LENGTH, "output", 0),
+        (Code.ROTATE, "size", 0),
+        (Code.GATE, "variant", len(Gate)),
+        (Code.GATE, "variant", -1),
+        (Code.SCALE, "weight", -1),
+        (Code.PART, "variant", 2),
+        (Code.PART, "size", 128),
+        (Code.ROUTE, "size", 4),
+        (Code.EXPERTS, "size", 48),
+        (Code.EXPERTS, "size", 1 << 20),
+        (Code.EXPERTS, "second_weight", -1),
+        (Code.EXPERTS, "second_bias", 1 << 30),
+        (Code.CONVOLVE, "size", 1),
+        (Code.CONVOLVE, "state_offset", 8192 + 64),
+        (Code.CONVOLVE, "wanted_rows_only", 1),
+        (Code.DELTA_RULE, "size", 64),
+        (Code.DELTA_RULE, "bias", -1),
+        (Code.DELTA_RULE, "state_offset", 1024 + 64),
     ],
 )
 def test_a_malformed_operation_is_refused(code, field, value):
@@ -123,9 +159,10 @@ def test_a_program_that_does_not_fit_its_memory_is_refused(name, spoil):
         {"tokens": (1, 2, 40)},
         {"tokens": (1, -1, 3)},
         {"tokens": (1, 2)},
-        {"pages": (0, 3, 1)},
-        {"pages": (0, -1, 1)},
-        {"pages": (0, 1)},
+        {"pages": (0, 3, 0, 1, 1)},
+        {"pages": (0, -1, 0, 1, 1)},
+        {"pages": (0, 2, 3, 1, 1)},
+        {"pages": PLACES[:-1]},
         {"floats": 79},
         {"spans": ()},
         {"spans": ((3, 31, 2), (0, 1, 0))},
@@ -133,7 +170,7 @@ def test_a_program_that_does_not_fit_its_memory_is_refused(name, spoil):
         {"spans": ((2, 31, 3), (1, 0, -1))},
         {"spans": ((2, -1, 1), (1, 32, 1))},
         {"spans": ((2, 2**31 - 2, 1), (1, 0, 1))},
-        {"tokens": [0] * (MAX_ROWS + 1), "spans": ((MAX_ROWS + 1, 0, 2),), "pages": [0] * 5},
+        {"tokens": [0] * (MAX_ROWS + 1), "spans": ((MAX_ROWS + 1, 0, 2),), "pages": [0] * 6},
     ],
     ids=lambda change: str(change)[:50],
 )
@@ -146,7 +183,7 @@ def test_a_malformed_step_is_refused_before_it_writes(change):
 
 def tapped(program, taps, floats, first_op=0):
     """The output of the usual step, with taps of (op, action, first row, rows, offset)."""
-    step = (np.array(x, np.int32) for x in ((1, 2, 39), ((2, 31, 1), (1, 0, 1)), (0, 2, 1)))
+    step = (np.array(x, np.int32) for x in ((1, 2, 39), ((2, 31, 1), (1, 0, 1)), PLACES))
     output, values = np.zeros(80, np.float32), np.ones(floats, np.float32)
     _core.run(program, *step, output, np.array(taps, np.int32), values, first_op)
     return output
@@ -195,9 +232,9 @@ def test_any_tap_is_refused_or_stays_in_its_memory():
 
 def test_a_position_past_its_table_is_refused():
     program = create(every_operation())
-    run(program, (1,), ((1, 69, 1),), (0, 1, 2), 40)
+    run(program, (1,), ((1, 69, 1),), (0, 1, 2, 0), 40)
     with pytest.raises(ValueError, match="position"):
-        run(program, (1,), ((1, 70, 1),), (0, 1, 2), 40)
+        run(program, (1,), ((1, 70, 1),), (0, 1, 2, 0), 40)
 
 
 def test_an_empty_step_does_nothing_and_only_a_program_runs():
@@ -228,7 +265,7 @@ def test_random_changes_to_a_program_are_refused_or_harmless(isa):
         ops, widths = sound["ops"].copy(), sound["widths"].copy()
         for _ in range(random.integers(1, 3)):
             column = [widths, *(ops[f] for f in [*INDEX_FIELDS, "state_offset"])][
-                random.integers(10)
+                random.integers(len(INDEX_FIELDS) + 2)
             ]
             column.flat[random.integers(column.size)] = random.choice(values)
         ops["scalar"][random.integers(len(ops))] = random.choice([0, -1, 1e38, np.inf, np.nan])
@@ -242,7 +279,7 @@ def test_random_changes_to_a_program_are_refused_or_harmless(isa):
 @pytest.mark.parametrize(
     "change",
     [
-        {"format": 3},
+        {"format": len(Format)},
         {"floats": np.zeros(41 * 32, np.float32)},
         {"floats": np.zeros(33, np.float32)},
         {"floats": np.zeros(129, np.uint8)[1:]},

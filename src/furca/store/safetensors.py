@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,8 @@ from furca.store.atomic import cause_of
 from furca.store.model_files import INDEX, WEIGHTS, read_index, why_no_weights
 from furca.store.text_files import refuse_lfs_pointer
 
-_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8", "U8": "u1"}
+_FLOATS = ("BF16", "F16", "F32", "F64")
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 _DIGEST_CHUNK_BYTES = 4 * 2**20
@@ -53,12 +54,11 @@ class Checkpoint:
         self, name: str, start_row: int = 0, stop_row: int | None = None
     ) -> NDArray[np.float32]:
         """A new array equal to `tensor[start_row:stop_row]`. A scalar is read whole."""
-        if name not in self._holders:
-            raise ModelFileError(
-                f"The weights in {self._folder} have no tensor {name}. "
-                "Check that config.json belongs to them."
-            )
-        return self._holders[name].read(name, slice(start_row, stop_row))
+        return self._holder(name).read(name, slice(start_row, stop_row))
+
+    def read_bytes(self, name: str, start_row: int, stop_row: int) -> NDArray[np.uint8]:
+        """The same for a tensor that is stored as bytes."""
+        return self._holder(name).read_stored(name, slice(start_row, stop_row), ["U8"])
 
     def fingerprint(self) -> str:
         """A cheap digest that changes when the files are moved, replaced or modified."""
@@ -89,6 +89,14 @@ class Checkpoint:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _holder(self, name: str) -> "_Shard":
+        if name not in self._holders:
+            raise ModelFileError(
+                f"The weights in {self._folder} have no tensor {name}. "
+                "Check that config.json belongs to them."
+            )
+        return self._holders[name]
 
     def _place_tensors(self, index: dict[str, str] | None) -> "dict[str, _Shard]":
         # A tensor that the index omits is kept, so that the caller can refuse what it cannot use.
@@ -124,11 +132,19 @@ class _Shard:
         self._check_layout(data_start)
 
     def read(self, name: str, rows: slice) -> NDArray[np.float32]:
+        stored = self.read_stored(name, rows, _FLOATS)
+        if self.tensors[name].dtype == "BF16":
+            widened = np.left_shift(stored.ravel(), 16, dtype=np.uint32)
+            stored = widened.view(np.float32).reshape(stored.shape)
+        with np.errstate(over="ignore"):
+            return stored.astype(np.float32, copy=False)
+
+    def read_stored(self, name: str, rows: slice, dtypes: Sequence[str]) -> NDArray[Any]:
         tensor = self.tensors[name]
-        if tensor.dtype not in _STORED_AS:
+        if tensor.dtype not in dtypes:
             raise UnsupportedError(
                 f"{name} in {self.path} is stored as {tensor.dtype}, but Furca reads only "
-                f"{', '.join(_STORED_AS)}. Use the unquantised model: Furca quantises it itself."
+                f"{', '.join(dtypes)}. Use the unquantised model: Furca quantises it itself."
             )
         shape, skipped = tensor.shape, 0
         if shape:
@@ -136,10 +152,7 @@ class _Shard:
             shape, skipped = (len(chosen), *shape[1:]), chosen.start * math.prod(shape[1:])
         stored = np.empty(math.prod(shape), _STORED_AS[tensor.dtype])
         self.read_into(stored.view(np.uint8).data, tensor.start + skipped * stored.itemsize)
-        if tensor.dtype == "BF16":
-            stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
-        with np.errstate(over="ignore"):
-            return stored.astype(np.float32, copy=False).reshape(shape)
+        return stored.reshape(shape)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         if self._file.closed:

@@ -1,49 +1,54 @@
-"""Reads config.json for the Llama family: Llama, Mistral, Qwen2 and Qwen3."""
+"""Reads config.json: which architecture it describes, and where its text model is."""
 
+import dataclasses
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from furca import _core
+from furca.backends.native.architectures.decoder import Decoder
+from furca.backends.native.architectures.gemma3 import Gemma3
+from furca.backends.native.architectures.gemma4 import Gemma4, Gemma4Unified
+from furca.backends.native.architectures.gpt_oss import GptOss
+from furca.backends.native.architectures.llama import Llama, Mistral, Qwen2, Qwen3
+from furca.backends.native.architectures.qwen3_5 import Qwen35, Qwen35Moe
+from furca.backends.native.architectures.qwen3_moe import Qwen3Moe
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Options
-from furca.backends.native.rotary import Rotary, read_rotary
 from furca.core.errors import UnsupportedError
 from furca.store.text_files import read_json
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Family:
-    """How a family differs from Llama, and the defaults that its configs may leave out."""
-
-    architecture: str
-    context: int
-    key_heads: int | None = None
-    head_size: int | None = None
-    qkv_bias: bool = False
-    qk_norm: bool = False
-    bias_options: tuple[str, ...] = ()
-
-
-_FAMILIES = {
-    "llama": _Family(
-        architecture="LlamaForCausalLM", context=2048, bias_options=("attention_bias", "mlp_bias")
-    ),
-    "mistral": _Family(architecture="MistralForCausalLM", context=131072, key_heads=8),
-    "qwen2": _Family(architecture="Qwen2ForCausalLM", context=32768, qkv_bias=True),
-    "qwen3": _Family(
-        architecture="Qwen3ForCausalLM",
-        context=32768,
-        head_size=128,
-        qk_norm=True,
-        bias_options=("attention_bias",),
-    ),
+# By model_type: the architecture, and how the names of its classes in transformers start.
+_FAMILIES: dict[str, tuple[type[Decoder], str]] = {
+    "llama": (Llama, "Llama"),
+    "mistral": (Mistral, "Mistral"),
+    "qwen2": (Qwen2, "Qwen2"),
+    "qwen3": (Qwen3, "Qwen3"),
+    "qwen3_moe": (Qwen3Moe, "Qwen3Moe"),
+    "qwen3_5": (Qwen35, "Qwen3_5"),
+    "qwen3_5_moe": (Qwen35Moe, "Qwen3_5Moe"),
+    "gemma3": (Gemma3, "Gemma3"),
+    "gemma4": (Gemma4, "Gemma4"),
+    "gemma4_unified": (Gemma4Unified, "Gemma4Unified"),
+    "gpt_oss": (GptOss, "GptOss"),
 }
+
+# Where checkpoints keep the text model and its head: alone, or beside encoders of other media.
+_PLACES = {
+    "model": "lm_head",
+    "model.language_model": "lm_head",
+    "language_model.model": "language_model.lm_head",
+}
+_OTHER_MEDIA = """
+    audio_tower embed_audio embed_vision multi_modal_projector vision_embedder vision_tower visual
+    """.split()  # noqa: SIM905
+_MEDIA_OPTION = re.compile(r"(audio|vision)_config|\w+_token_(id|index)|\w+_tokens_per_image")
 
 # Options of related architectures, which would change the result if they were on.
 _MUST_BE_OFF = (
     "attn_logit_softcapping",
     "clip_qkv",
     "dual_chunk_attention_config",
-    "final_logit_softcapping",
     "rope_interleaved",
     "use_mrope",
 )
@@ -52,11 +57,11 @@ _MUST_BE_OFF = (
 HARMLESS = frozenset(
     """
     _attn_implementation _attn_implementation_autoset _flash_attn_2_enabled _from_model_config
-    _name_or_path attention_dropout attn_implementation bos_token_id dtype eos_token_id
-    gradient_checkpointing initializer_range is_llama_config max_sequence_length max_window_layers
-    output_attentions output_hidden_states pad_token_id pretraining_tp return_dict sep_token_id
-    tokenizer_class torch_dtype transformers.js_config transformers_version unk_token_id
-    unsloth_fixed unsloth_version use_cache
+    _name_or_path attention_dropout attn_implementation bos_token_id cache_implementation dtype
+    eos_token_id gradient_checkpointing initializer_range is_llama_config max_sequence_length
+    max_window_layers output_attentions output_hidden_states output_router_logits pad_token_id
+    pretraining_tp return_dict router_aux_loss_coef sep_token_id tokenizer_class torch_dtype
+    transformers.js_config transformers_version unk_token_id unsloth_fixed unsloth_version use_cache
     """.split()  # noqa: SIM905
 )
 
@@ -64,115 +69,100 @@ HARMLESS = frozenset(
 @dataclass(frozen=True, kw_only=True)
 class Config:
     family: str
+    architecture: Decoder
     vocabulary_size: int
     width: int
-    mlp_width: int
     layers: int
-    heads: int
-    key_heads: int
-    head_size: int
-    epsilon: float
-    qkv_bias: bool
-    output_bias: bool
-    mlp_bias: bool
-    qk_norm: bool
-    tied_embeddings: bool
-    rotary: Rotary
     context: int
+    tied_embeddings: bool
     unknown_options: tuple[str, ...]
+    prefix: str = "model"
+    """The name of the text model in the checkpoint."""
+    head: str = "lm_head"
+    spare: tuple[str, ...] = ()
+    """How the names of tensors that may go unused start."""
+
+    @property
+    def embeddings(self) -> str:
+        return f"{self.prefix}.embed_tokens"
+
+    def describe(self, graph: Graph) -> None:
+        head = self.embeddings if self.tied_embeddings else self.head
+        self.architecture.describe(graph, self.prefix, head)
+
+    def located(self, tensors: Collection[str]) -> "Config":
+        """With the names that this checkpoint uses."""
+        for prefix, head in _PLACES.items():
+            if f"{prefix}.embed_tokens.weight" in tensors:
+                return dataclasses.replace(self, prefix=prefix, head=head)
+        return self
+
+    def is_spare(self, tensor: str) -> bool:
+        unused = (f"{self.prefix}.{name}" for name in self.architecture.unused_modules)
+        derived = tensor == f"{self.head}.weight" or tensor.endswith("rotary_emb.inv_freq")
+        return derived or tensor.startswith((*self.spare, *unused))
 
 
 def read_config(folder: Path) -> Config:
     path = folder / "config.json"
     options = Options(read_json(path), str(path))
-    name, family = _read_family(options, path)
-    width, heads = (
-        whole_blocks(options, "hidden_size"),
-        options.count("num_attention_heads", most=4096),
-    )
-    absent_key_heads = family.key_heads if options.raw("num_key_value_heads", 0) == 0 else None
-    key_heads = options.count("num_key_value_heads", absent_key_heads or heads)
-    if heads % key_heads or heads // key_heads > _core.MAX_GROUP:
-        raise options.unsupported(
-            "num_key_value_heads",
-            f"it must divide the {heads} heads into groups of at most {_core.MAX_GROUP}",
-        )
-    head_size = options.count("head_dim", family.head_size or max(width // heads, 1))
-    if head_size % _core.BLOCK or head_size > _core.MAX_HEAD_SIZE:
-        raise UnsupportedError(
-            f"{path} gives a head size (head_dim) of {head_size}, but Furca supports only "
-            f"multiples of {_core.BLOCK} up to {_core.MAX_HEAD_SIZE}."
-        )
-    layers = options.count("num_hidden_layers", most=1024)
-    rotary = read_rotary(
-        options, head_size, options.count("max_position_embeddings", family.context)
-    )
-    bias = {key: options.flag(key, False) for key in family.bias_options}
-    # Converters leave these keys in families that have no such option. Agreeing, they are no news.
-    for key, built_in in {"attention_bias": family.qkv_bias, "mlp_bias": False}.items():
-        if key not in bias:
-            options.accept(key, built_in)
-    window = _read_window(options, name, layers)
-    return Config(
-        family=name,
-        vocabulary_size=options.count("vocab_size", most=_core.MAX_VOCABULARY),
-        width=width,
-        mlp_width=whole_blocks(options, "intermediate_size"),
-        layers=layers,
-        heads=heads,
-        key_heads=key_heads,
-        head_size=head_size,
-        epsilon=options.number("rms_norm_eps", 1e-6),
-        qkv_bias=family.qkv_bias or bias.get("attention_bias", False),
-        output_bias=bias.get("attention_bias", False),
-        mlp_bias=bias.get("mlp_bias", False),
-        qk_norm=family.qk_norm,
-        tied_embeddings=options.flag("tie_word_embeddings", False),
-        rotary=rotary,
-        context=min(rotary.context, window or rotary.context),
-        unknown_options=tuple(options.unread(HARMLESS)),
-    )
-
-
-def _read_family(options: Options, path: Path) -> tuple[str, _Family]:
+    kind = _family(options)[1]
+    if not (kind.MULTIMODAL and options.has("text_config")):
+        return read_options(options)
+    _check_classes(options)
+    _check_quantization(options, kind)
     name = options.raw("model_type")
-    if not isinstance(name, str) or name not in _FAMILIES:
-        raise UnsupportedError(
-            f"{path} describes the architecture {name!r} ({options.raw('architectures')}), which "
-            f"Furca does not support. It runs {', '.join(_FAMILIES)}, and embeds with bert."
-        )
-    family = _FAMILIES[name]
-    options.require("architectures", [family.architecture])
-    options.require("hidden_act", "silu", "swish")
+    tied = {key: options.raw(key) for key in ["tie_word_embeddings"] if options.has(key)}
+    options.section("text_config").require("model_type", name, f"{name}_text")
+    config = read_options(options.section("text_config", {"model_type": name, **tied}))
+    unknown = [key for key in options.unread(HARMLESS) if not _MEDIA_OPTION.fullmatch(key)]
+    return dataclasses.replace(config, unknown_options=(*unknown, *config.unknown_options))
+
+
+def read_options(options: Options) -> Config:
+    """Those of a text model, which may be a section of a larger config."""
+    name, kind = _family(options)
+    _check_classes(options)
+    _check_quantization(options, kind)
     options.require("is_causal", True)
-    if options.has("quantization_config"):
-        raise options.unsupported("quantization_config", "use the unquantised model, with --quant")
     for key in _MUST_BE_OFF:
         options.require(key, False)
-    return name, family
+    options.assume(kind.DEFAULTS)
+    architecture = kind(options)
+    media = [f"{outer}{part}." for outer in ("", "model.") for part in _OTHER_MEDIA]
+    return Config(
+        family=name,
+        architecture=architecture,
+        vocabulary_size=architecture.vocabulary_size,
+        width=architecture.width,
+        layers=architecture.layers,
+        context=architecture.context,
+        tied_embeddings=options.flag("tie_word_embeddings", kind.TIED),
+        unknown_options=tuple(options.unread(HARMLESS)),
+        spare=(*media, "mtp.") if kind.MULTIMODAL else (),  # mtp drafts several tokens ahead
+    )
 
 
-def whole_blocks(options: Options, key: str) -> int:
-    width = options.count(key)
-    if width % _core.BLOCK:
-        raise options.unsupported(key, f"it must be a multiple of {_core.BLOCK}")
-    return width
+def _family(options: Options) -> tuple[str, type[Decoder]]:
+    given = options.raw("model_type")
+    name = given.removesuffix("_text") if isinstance(given, str) else ""
+    if name not in _FAMILIES or not (name == given or _FAMILIES[name][0].MULTIMODAL):
+        raise UnsupportedError(
+            f"{options.source} describes the architecture {given!r} "
+            f"({options.raw('architectures')}), which the native backend lacks. It runs "
+            f"{', '.join(_FAMILIES)}, and embeds with bert. Use a GGUF of the model, as "
+            "owner/repo:QUANT or a .gguf file, after pip install 'furca[gguf]'."
+        )
+    return name, _FAMILIES[name][0]
 
 
-def _read_window(options: Options, family: str, layers: int) -> int | None:
-    """The sliding window, if any layer has one. Within it, such a layer sees every key."""
-    kinds = options.raw("layer_types")
-    if kinds is not None and not (
-        isinstance(kinds, list) and all(k in ("full_attention", "sliding_attention") for k in kinds)
-    ):
-        raise options.unsupported("layer_types")
-    if family.startswith("qwen"):
-        full_layers = options.raw("max_window_layers", 28)
-        all_full = isinstance(full_layers, int) and full_layers >= layers
-        slides = "sliding_attention" in kinds if kinds else not all_full
-        if not (options.flag("use_sliding_window", False) and slides):
-            options.raw("sliding_window")
-            return None
-    if options.raw("sliding_window", None if family == "llama" else 4096) is None:
-        return None
-    return options.count("sliding_window", 4096)
+def _check_classes(options: Options) -> None:
+    name, kind = _family(options)
+    tasks = ["CausalLM", "ConditionalGeneration"] if kind.MULTIMODAL else ["CausalLM"]
+    options.require("architectures", *([f"{_FAMILIES[name][1]}For{task}"] for task in tasks))
+
+
+def _check_quantization(options: Options, kind: type[Decoder]) -> None:
+    key = "quantization_config"
+    if options.has(key) and options.section(key).raw("quant_method") not in kind.QUANTIZATIONS:
+        raise options.unsupported(key, "use the unquantised model, with --quant")

@@ -1,13 +1,14 @@
 """The operations that an architecture is written in. Calling one records it; nothing runs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
 from furca import _core
+from furca.backends.native.sources import Filters, PlusOne, Repeated, Source, Stored
 from furca.core.captures import Point, Space
 
 
@@ -20,7 +21,7 @@ class Code(IntEnum):
     LINEAR = 3
     ROTATE = 4
     ATTENTION = 5
-    SILU_MULTIPLY = 6
+    GATE = 6
     ADD = 7
     SELECT = 8
     PLACE = 9
@@ -30,6 +31,22 @@ class Code(IntEnum):
     POOL = 13
     UNIT_LENGTH = 14
     INPUT = 15
+    SCALE = 16
+    PART = 17
+    REPEAT = 18
+    ROUTE = 19
+    EXPERTS = 20
+    CONVOLVE = 21
+    DELTA_RULE = 22
+
+
+class Gate(IntEnum):
+    """As `gating` in csrc/kernels.h."""
+
+    SILU = 0
+    GELU = 1
+    SIGMOID = 2
+    CLAMPED = 3
 
 
 class Pooling(IntEnum):
@@ -66,6 +83,19 @@ class Tensor:
     shape: tuple[int, ...]
     format: Format | None = None
     constant: bytes | None = None
+    made_by: Source | None = None
+
+    @classmethod
+    def of(cls, source: Source, matrix_format: Format | None = None) -> "Tensor":
+        return cls(source.name, source.shape, matrix_format, made_by=source)
+
+    @classmethod
+    def filled(cls, width: int, number: float) -> "Tensor":
+        return cls("constant", (width,), constant=np.full(width, number, np.float32).tobytes())
+
+    @property
+    def source(self) -> Source:
+        return self.made_by or Stored(self.name, self.shape)
 
     @property
     def packed_bytes(self) -> int:
@@ -88,6 +118,9 @@ class Value:
     window: int = 0
     cell_bytes: int = 0
     """The state that it keeps for a sequence of any length."""
+    variant: int = 0
+    second_weight: Tensor | None = None
+    second_bias: Tensor | None = None
 
 
 class Graph:
@@ -97,6 +130,7 @@ class Graph:
         self._format, self._sensitive_format = QUANTS[quant]
         self.values: list[Value] = []
         self.points: dict[Point, Value] = {}
+        self._angles: dict[tuple[Tensor, float], Value] = {}
 
     def point(self, name: str, value: Value, space: Space = "other") -> Value:
         """Offer a value for capture and intervention."""
@@ -113,12 +147,24 @@ class Graph:
 
     def angles(self, frequencies: NDArray[np.float32], scale: float) -> Value:
         table = Tensor("rotary frequencies", frequencies.shape, constant=frequencies.tobytes())
-        return self._record(Value(Code.ANGLES, 2 * len(frequencies), weight=table, scalar=scale))
+        if (table, scale) not in self._angles:
+            value = Value(Code.ANGLES, 2 * len(frequencies), weight=table, scalar=scale)
+            self._angles[table, scale] = self._record(value)
+        return self._angles[table, scale]
 
-    def rms_norm(self, x: Value, name: str, epsilon: float, size: int | None = None) -> Value:
-        """Normalise the whole row, or each run of `size` values."""
+    def rms_norm(
+        self,
+        x: Value,
+        name: str | None,
+        epsilon: float,
+        size: int | None = None,
+        *,
+        from_one: bool = False,
+    ) -> Value:
+        """Normalise the whole row, or each run of `size` values. With no name, it has no gain."""
         size = size or x.width
-        gain = Tensor(f"{name}.weight", (size,))
+        source = (PlusOne if from_one else Stored)(f"{name}.weight", (size,))
+        gain = Tensor.of(source) if name else Tensor.filled(size, 1)
         return self._record(Value(Code.RMS_NORM, x.width, (x,), gain, size=size, scalar=epsilon))
 
     def linear(
@@ -130,20 +176,26 @@ class Graph:
         bias: bool = False,
         sensitive: bool = False,
         outliers: bool = False,
+        precise: bool = False,
+        cap: float | None = None,
     ) -> Value:
         """Neighbouring calls on one input run as one product.
 
         With `outliers`, 8 bits are too coarse for the input, so the matrix has the next format up.
+        A `precise` one is always bf16. Results approach a `cap` smoothly, and never pass it.
         """
         matrix_format = self._sensitive_format if sensitive else self._format
         if outliers:
             matrix_format = Format.Q8 if self._format is Format.Q4 else Format.BF16
-        matrix = Tensor(f"{name}.weight", (width, x.width), matrix_format)
+        matrix = Tensor(
+            f"{name}.weight", (width, x.width), Format.BF16 if precise else matrix_format
+        )
         offsets = Tensor(f"{name}.bias", (width,)) if bias else None
-        return self._record(Value(Code.LINEAR, width, (x,), matrix, offsets))
+        return self._record(Value(Code.LINEAR, width, (x,), matrix, offsets, scalar=cap or 0))
 
-    def rotate(self, heads: Value, angles: Value) -> Value:
-        return self._record(Value(Code.ROTATE, heads.width, (heads, angles)))
+    def rotate(self, heads: Value, angles: Value, head_size: int) -> Value:
+        """What a head has beyond the angles is left as it is."""
+        return self._record(Value(Code.ROTATE, heads.width, (heads, angles), size=head_size))
 
     def attention(
         self,
@@ -167,8 +219,71 @@ class Graph:
         value = Value(code, q.width, (q, k, v), scores, None, head_size, scale, window or 0)
         return self._record(value)
 
-    def silu_multiply(self, gate: Value, up: Value) -> Value:
-        return self._record(Value(Code.SILU_MULTIPLY, gate.width, (gate, up)))
+    def convolve(self, x: Value, name: str, taps: int) -> Value:
+        """Filter each channel over the last few tokens, then apply SiLU."""
+        filters, kept = Tensor.of(Filters(f"{name}.weight", (taps, x.width))), (taps - 1) * x.width
+        return self._record(
+            Value(Code.CONVOLVE, x.width, (x,), filters, size=taps, cell_bytes=4 * kept)
+        )
+
+    def delta_rule(
+        self, qkv: Value, time: Value, strength: Value, name: str, key_size: int, value_size: int
+    ) -> Value:
+        """Linear attention: each head keeps a matrix from keys to values, which fades with time."""
+        rate, bias = (Tensor(f"{name}.{part}", (time.width,)) for part in ("A_log", "dt_bias"))
+        width, inputs = time.width * value_size, (qkv, time, strength)
+        kept = 4 * key_size * width
+        return self._record(
+            Value(Code.DELTA_RULE, width, inputs, rate, bias, key_size, cell_bytes=kept)
+        )
+
+    def route(self, logits: Value, override: Value, count: int, normalized: bool) -> Value:
+        """The softmax of the best `count` experts, among themselves if normalized, and zeros.
+
+        A positive override forces an expert, and a negative one excludes it.
+        """
+        inputs = logits, override
+        return self._record(Value(Code.ROUTE, logits.width, inputs, size=count, variant=normalized))
+
+    def experts(
+        self,
+        x: Value,
+        weights: Value,
+        gate: Gate,
+        matrices: tuple[Source, Source],
+        biases: tuple[Source, Source] | None = None,
+        limit: float = 0,
+        *,
+        fp4: bool = False,
+    ) -> Value:
+        """A weighted sum of MLPs. The sources stack each one's gate and up, and each one's down."""
+        matrix_format = self._format
+        first, second = (Tensor.of(source, matrix_format) for source in matrices)
+        first_bias, second_bias = map(Tensor.of, biases) if biases else (None, None)
+        value = Value(
+            Code.EXPERTS, x.width, (x, weights), first, first_bias, second.shape[1], limit
+        )
+        return self._record(
+            replace(value, variant=gate, second_weight=second, second_bias=second_bias)
+        )
+
+    def gate(self, kind: Gate, gate: Value, up: Value) -> Value:
+        return self._record(Value(Code.GATE, gate.width, (gate, up), variant=kind))
+
+    def scale(self, x: Value, factor: float) -> Value:
+        return self._record(Value(Code.SCALE, x.width, (x,), Tensor.filled(x.width, factor)))
+
+    def scale_by(self, x: Value, tensor: str, *, single: bool = False) -> Value:
+        """By the tensor of that full name, which has a factor for each value or a single one."""
+        factors = Tensor.of((Repeated if single else Stored)(tensor, (x.width,)))
+        return self._record(Value(Code.SCALE, x.width, (x,), factors))
+
+    def part(self, x: Value, index: int, parts: int, size: int) -> Value:
+        """One of several parts that take turns along the row, `size` values at a time."""
+        return self._record(Value(Code.PART, x.width // parts, (x,), size=size, variant=index))
+
+    def repeat(self, single: Value, width: int) -> Value:
+        return self._record(Value(Code.REPEAT, width, (single,)))
 
     def add(self, left: Value, right: Value) -> Value:
         return self._record(Value(Code.ADD, left.width, (left, right)))

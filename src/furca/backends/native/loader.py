@@ -12,7 +12,6 @@ import numpy as np
 
 from furca import _core
 from furca.backends.isa import chosen_isa
-from furca.backends.native import llama
 from furca.backends.native.backend import NativeBackend
 from furca.backends.native.config import Config, read_config
 from furca.backends.native.graph import QUANTS, Graph
@@ -58,7 +57,7 @@ def _check(folder: Path) -> None:
 
 def describe(config: Config, quant: str) -> Program:
     graph = Graph(quant)
-    llama.describe(graph, config)
+    config.describe(graph)
     return lay_out(graph)
 
 
@@ -93,9 +92,10 @@ def load_native(
     config = read_config(model.folder)
     text = TextFacts(model.folder, config.vocabulary_size)
     with Checkpoint(model.folder) as checkpoint:
+        config = config.located(checkpoint.shapes)
         program = _settle_program(model, config, checkpoint, quant)
         plan = plan_memory(model.name, program, config.context, context, memory_bytes)
-        check_tensors(model, program, checkpoint, _is_derived)
+        check_tensors(model, program, checkpoint, config.is_spare)
         weights = Packer(
             model=model,
             checkpoint=checkpoint,
@@ -141,7 +141,7 @@ def _settle_program(
 ) -> Program:
     """A checkpoint may ship a head despite its config. It counts if it is no copy of the table."""
     program = describe(config, quant)
-    head, table = f"{llama.HEAD}.weight", f"{llama.EMBEDDINGS}.weight"
+    head, table = f"{config.head}.weight", f"{config.embeddings}.weight"
     if not (config.tied_embeddings and head in checkpoint.shapes and table in checkpoint.shapes):
         return program
     # Training a few added tokens changes only their rows, so every row is compared: once, because
@@ -152,7 +152,3 @@ def _settle_program(
     ):
         return program
     return describe(dataclasses.replace(config, tied_embeddings=False), quant)
-
-
-def _is_derived(tensor: str) -> bool:
-    return tensor == f"{llama.HEAD}.weight" or tensor.endswith("rotary_emb.inv_freq")

@@ -1,9 +1,12 @@
 """Typed reading of a model's config, which remembers what nobody read."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
+from furca import _core
 from furca.core.errors import ModelFileError, UnsupportedError
+
+Defaults: TypeAlias = Mapping[str, object]
 
 
 class Options:
@@ -11,9 +14,17 @@ class Options:
 
     def __init__(self, values: Mapping[str, Any], source: str, prefix: str = "") -> None:
         self._values = values
-        self._source = source
+        self.source = source
         self._prefix = prefix
         self._read: set[str] = set()
+        self._defaults: Defaults = {}
+
+    def assume(self, defaults: Defaults) -> None:
+        """What the getters take an absent key to mean, unless they are given a default."""
+        self._defaults = defaults
+
+    def default(self, key: str, otherwise: object) -> Any:
+        return self._defaults.get(key, otherwise)
 
     def raw(self, key: str, absent: object = None) -> Any:
         self._read.add(key)
@@ -22,10 +33,21 @@ class Options:
     def has(self, key: str) -> bool:
         return self.raw(key) is not None
 
-    def count(self, key: str, default: int | None = None, *, most: int = 1 << 24) -> int:
+    def count(
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = 1 << 24
+    ) -> int:
         value = self._get(key, default)
-        if type(value) is not int or not 0 < value <= most:
-            raise self._invalid(key, f"a whole number from 1 to {most:,}")
+        if type(value) is not int or not least <= value <= most:
+            raise self._invalid(key, f"a whole number from {least} to {most:,}")
+        return value
+
+    def listed(self, key: str, choices: Collection[object], length: int | None = None) -> list[Any]:
+        """An absent list is empty."""
+        value = self._get(key, [])
+        if not isinstance(value, list) or (value and length not in (None, len(value))):
+            raise self._invalid(key, "a list" if length is None else f"a list of {length}")
+        if not all(isinstance(each, int | str) and each in choices for each in value):
+            raise self.unsupported(key)
         return value
 
     def number(self, key: str, default: float | None = None, *, below: float = 1e30) -> float:
@@ -34,17 +56,17 @@ class Options:
             raise self._invalid(key, "a positive number")
         return float(value)
 
-    def flag(self, key: str, default: bool) -> bool:
+    def flag(self, key: str, default: bool | None = None) -> bool:
         value = self._get(key, default)
         if not isinstance(value, bool):
             raise self._invalid(key, "true or false")
         return value
 
-    def section(self, key: str, overrides: Mapping[str, Any]) -> "Options":
-        value = self._get(key, {})
+    def section(self, key: str, overrides: Mapping[str, Any] | None = None) -> "Options":
+        value = self._get(key, self.default(key, {}))
         if not isinstance(value, dict):
             raise self._invalid(key, "an object")
-        return Options({**value, **overrides}, self._source, f"{self._prefix}{key}.")
+        return Options({**value, **(overrides or {})}, self.source, f"{self._prefix}{key}.")
 
     def require(self, key: str, *supported: object) -> None:
         """Refuse any value of the key but these."""
@@ -59,7 +81,7 @@ class Options:
 
     def unsupported(self, key: str, remedy: str = "") -> UnsupportedError:
         return UnsupportedError(
-            f"{self._source} sets {self._prefix}{key} to {repr(self.raw(key))[:80]}, which Furca "
+            f"{self.source} sets {self._prefix}{key} to {repr(self.raw(key))[:80]}, which Furca "
             f"does not support{f': {remedy}' if remedy else ''}."
         )
 
@@ -71,10 +93,17 @@ class Options:
         ]
 
     def _get(self, key: str, default: object) -> Any:
-        return self.raw(key) if self.has(key) else default
+        if self.has(key):
+            return self.raw(key)
+        return self._defaults.get(key) if default is None else default
 
     def _invalid(self, key: str, expected: str) -> ModelFileError:
         found = f"not {repr(self.raw(key))[:80]}" if self.has(key) else "but is missing"
-        return ModelFileError(
-            f"In {self._source}, {self._prefix}{key} must be {expected}, {found}."
-        )
+        return ModelFileError(f"In {self.source}, {self._prefix}{key} must be {expected}, {found}.")
+
+
+def whole_blocks(options: Options, key: str, *, least: int = 1, most: int = 1 << 24) -> int:
+    width = options.count(key, least=least, most=most)
+    if width % _core.BLOCK:
+        raise options.unsupported(key, f"it must be a multiple of {_core.BLOCK}")
+    return width

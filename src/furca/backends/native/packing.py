@@ -10,7 +10,7 @@ import hashlib
 import itertools
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,6 @@ from furca.store.safetensors import Checkpoint
 _FORMAT_VERSION = 1
 _DIGEST_BYTES = 32
 _CHECKSUM_BYTES = 16
-_CHUNK_FLOATS = 1 << 21
 
 # Half-precision scales reach 65,504; no trained weight comes near.
 _LARGEST_WEIGHT = 65504
@@ -45,7 +44,10 @@ def packed_path(model: LocalModel, checkpoint: Checkpoint, program: Program, qua
 def check_tensors(
     model: LocalModel, program: Program, checkpoint: Checkpoint, is_spare: Callable[[str], bool]
 ) -> None:
-    needed = {tensor.name: tensor.shape for tensor in program.offsets if tensor.constant is None}
+    needed: dict[str, tuple[int, ...]] = {}
+    for tensor in program.offsets:
+        if tensor.constant is None:
+            needed |= tensor.source.needs(checkpoint.shapes)
     remedy = "The weights do not belong to this config.json; download the model again."
     for name, shape in needed.items():
         if name not in checkpoint.shapes:
@@ -130,25 +132,21 @@ class Packer:
             os.posix_fadvise(written.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _packed(self, tensor: Tensor) -> bytes | bytearray:
-        """It is read a few rows at a time, so that little is ever held as floats."""
         if tensor.format is None:
-            floats = tensor.constant or self._read(tensor, 0, None).tobytes()
+            floats = tensor.constant or b"".join(each.tobytes() for each in self._pieces(tensor))
             return floats.ljust(tensor.packed_bytes, b"\0")
-        channels, inputs = tensor.shape
-        rows = max(_CHUNK_FLOATS // inputs // _core.PANEL, 1) * _core.PANEL
+        (channels, inputs), start = tensor.shape, 0
         matrix = bytearray(tensor.packed_bytes)
-        for start in range(0, channels, rows):
-            chunk = self._read(tensor, start, start + rows)
-            _core.pack(
-                self.isa, self.threads, tensor.format, chunk, start, matrix, channels, inputs
-            )
+        for rows in self._pieces(tensor):
+            _core.pack(self.isa, self.threads, tensor.format, rows, start, matrix, channels, inputs)
+            start += len(rows)
         return matrix
 
-    def _read(self, tensor: Tensor, start: int, stop: int | None) -> NDArray[np.float32]:
-        floats = self.checkpoint.read(tensor.name, start, stop)
-        if not -_LARGEST_WEIGHT <= floats.min() <= floats.max() <= _LARGEST_WEIGHT:
-            raise ModelFileError(
-                f"{tensor.name} of {self.model.name} holds NaN, infinite or huge values. "
-                "Download or convert the model again."
-            )
-        return floats
+    def _pieces(self, tensor: Tensor) -> Iterator[NDArray[np.float32]]:
+        for floats in tensor.source.pieces(self.checkpoint):
+            if not -_LARGEST_WEIGHT <= floats.min() <= floats.max() <= _LARGEST_WEIGHT:
+                raise ModelFileError(
+                    f"{tensor.name} of {self.model.name} holds NaN, infinite or huge values. "
+                    "Download or convert the model again."
+                )
+            yield np.ascontiguousarray(floats)

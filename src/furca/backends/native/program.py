@@ -26,14 +26,17 @@ OP = np.dtype(
         ("format", "i8"),
         ("weight", "i8"),
         ("bias", "i8"),
+        ("second_weight", "i8"),
+        ("second_bias", "i8"),
         ("size", "i8"),
+        ("variant", "i8"),
         ("window", "i8"),
         ("state_offset", "i8"),
         ("scalar", "f8"),
     ]
 )
 _NONE = -1
-_ON_EVERY_ROW = (Code.ATTENTION, Code.MUTUAL_ATTENTION, Code.PLACE)
+_ON_EVERY_ROW = (Code.ATTENTION, Code.MUTUAL_ATTENTION, Code.PLACE, Code.CONVOLVE, Code.DELTA_RULE)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Program:
     def digest(self) -> str:
         """Of everything but the checkpoint's own numbers that decides the bits."""
         constants = b"".join(tensor.constant or b"" for tensor in self.offsets)
-        described = f"{NUMERICS_VERSION} {[(t.name, t.shape) for t in self.offsets]}".encode()
+        described = f"{NUMERICS_VERSION} {[t.source for t in self.offsets]}".encode()
         return hashlib.sha256(described + constants + self.ops.tobytes()).hexdigest()
 
 
@@ -71,7 +74,8 @@ def lay_out(graph: Graph) -> Program:
     weight_bytes, state = 0, StateLayout()
     ops = []
     for value in values:
-        for tensor in (value.weight, value.bias):
+        tensors = value.weight, value.bias, value.second_weight, value.second_bias
+        for tensor in tensors:
             if tensor and tensor not in offsets:
                 offsets[tensor] = weight_bytes
                 weight_bytes += tensor.packed_bytes
@@ -83,9 +87,9 @@ def lay_out(graph: Graph) -> Program:
                 buffers[value],
                 value in wanted_only,
                 value.weight.format or 0 if value.weight else 0,
-                offsets[value.weight] if value.weight else _NONE,
-                offsets[value.bias] if value.bias else _NONE,
+                *(offsets[tensor] if tensor else _NONE for tensor in tensors),
                 value.size,
+                value.variant,
                 value.window,
                 state.place(value),
                 value.scalar,

@@ -8,10 +8,12 @@ from decimal import Context, Decimal
 import numpy as np
 from numpy.typing import NDArray
 
+from furca import _core
 from furca.backends.native.options import Options
 
 _DECIMAL = Context(prec=25)
 _TRAINED = "original_max_position_embeddings"
+_SHARE = "partial_rotary_factor"
 
 
 @dataclass(frozen=True)
@@ -21,23 +23,53 @@ class Rotary:
     scale: float = 1.0
 
 
-def read_rotary(config: Options, head_size: int, context: int) -> Rotary:
+def read_rotary(
+    config: Options,
+    head_size: int,
+    context: int,
+    *,
+    theta: float = 10000.0,
+    share: float | None = None,
+    multimodal: bool = False,
+) -> Rotary:
+    """`theta` and `share` are a family's defaults. With no `share`, it turns whole heads."""
     section = "rope_scaling" if config.raw("rope_scaling") else "rope_parameters"
     config.raw("rope_parameters")
     outside = {_TRAINED: config.count(_TRAINED)} if config.has(_TRAINED) else {}
     options = config.section(section, overrides=outside)
-    options.raw(_TRAINED)
-    theta = options.number("rope_theta", config.number("rope_theta", 10000.0))
+    if multimodal:  # They deal the pairs out to three positions, which in text are all equal.
+        options.raw("mrope_section")
+        options.raw("mrope_interleaved")
+    if share is None:
+        config.require(_SHARE, 1)
+        options.require(_SHARE, 1)
+    else:
+        share = options.number(_SHARE, config.number(_SHARE, share))
+        if share > 1 or (head_size := int(head_size * share)) % _core.BLOCK or not head_size:
+            raise (options if options.has(_SHARE) else config).unsupported(
+                _SHARE, f"the part of a head that turns must be a multiple of {_core.BLOCK}"
+            )
+    return scaled_rotary(options, head_size, context, read_theta(config, "rope_theta", theta))
+
+
+def read_theta(options: Options, key: str, default: float) -> float:
+    theta = options.number(key, default)
     if theta <= 1:
-        raise (options if options.has("rope_theta") else config).unsupported("rope_theta")
-    for source in (config, options):
-        source.require("partial_rotary_factor", 1)
+        raise options.unsupported(key)
+    return theta
+
+
+def scaled_rotary(options: Options, size: int, context: int, theta: float) -> Rotary:
+    """From a section of rotary parameters, which may have its own theta."""
+    options.raw(_TRAINED)
+    theta = read_theta(options, "rope_theta", theta)
     for key in ("rope_type", "type"):
         options.require(key, *_SCALINGS)
     kind = options.raw("rope_type") or options.raw("type") or "default"
-    exponents = (_log(theta) * -pair / head_size for pair in range(0, head_size, 2))
+    exponents = (_log(theta) * -pair / size for pair in range(0, size, 2))
     plain = np.array([float(_DECIMAL.exp(Decimal(exponent))) for exponent in exponents])
     rotary = _SCALINGS[kind](options, Rotary(plain, context), theta)
+    options.accept(_SHARE, 1)
     for key in options.unread():
         raise options.unsupported(key)
     return rotary
@@ -49,6 +81,13 @@ def _log(x: float) -> float:
 
 def _linear(options: Options, plain: Rotary, theta: float) -> Rotary:
     return Rotary(plain.frequencies / options.number("factor"), plain.context)
+
+
+def _proportional(options: Options, plain: Rotary, theta: float) -> Rotary:
+    """Only the fastest pairs turn."""
+    pairs = len(plain.frequencies)
+    turns = np.arange(pairs) < int(options.number(_SHARE, 1, below=1.0001) * pairs)
+    return Rotary(plain.frequencies * turns / options.number("factor", 1), plain.context)
 
 
 def _llama3(options: Options, plain: Rotary, theta: float) -> Rotary:
@@ -101,5 +140,6 @@ _SCALINGS: dict[str, Callable[[Options, Rotary, float], Rotary]] = {
     "default": lambda options, plain, theta: plain,
     "linear": _linear,
     "llama3": _llama3,
+    "proportional": _proportional,
     "yarn": _yarn,
 }

@@ -63,6 +63,8 @@ class TextFacts:
             limit = generation.get("max_new_tokens")
             self.max_tokens = None if limit is None else whole_number("max_new_tokens", limit, 1)
             self.stop_ids = _stop_ids(generation) | _stop_ids(config)
+            if isinstance(text_config := config.get("text_config"), dict):
+                self.stop_ids |= _stop_ids(text_config)
         except InvalidInputError as error:
             raise ModelFileError(f"In the generation config of {folder}, {error}") from None
 

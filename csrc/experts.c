@@ -1,0 +1,184 @@
+/* A mixture of experts. Rows are grouped by expert, so a step reads an expert's weights once, and
+ * a row's experts add in the order of their ids, so its result owes nothing to the rows beside it.
+ * A round is as many whole groups as the scratch memory holds. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops.h"
+
+enum { PAIRS_PER_ROW = 4, SUM_COLUMNS = 1024 };
+
+typedef struct {
+    size_t row;
+    float weight;
+} pair;
+
+/* One expert's pairs. */
+typedef struct {
+    size_t expert, first, count;
+} group;
+
+struct expert_scratch {
+    size_t capacity; /* in pairs */
+    pair *pairs;
+    group *groups;
+    float *inputs, *products;
+};
+
+/* One of the two products of each expert's MLP, over a round's pairs. */
+typedef struct {
+    const op_call *call;
+    struct expert_scratch *scratch;
+    size_t pair_count, group_count;
+    int64_t weight, bias;
+    size_t channels, inputs;
+} stage;
+
+struct expert_scratch *expert_scratch_create(const program_plan *plan) {
+    size_t widest = 0, capacity = PAIRS_PER_ROW * plan->max_rows;
+    for (const op *o = plan->ops; o < plan->ops + plan->op_count; o++)
+        if (o->code == OP_EXPERTS)
+            widest = MAX(widest, MAX(buffer_width(plan, o->output), 2 * (size_t)o->size));
+    size_t floats = capacity * widest, lists = capacity * (sizeof(pair) + sizeof(group));
+    struct expert_scratch *self;
+    if (posix_memalign((void **)&self, LINE, LINE + 2 * floats * sizeof(float) + lists))
+        return NULL;
+    float *inputs = (float *)((uint8_t *)self + LINE);
+    pair *pairs = (pair *)(inputs + 2 * floats);
+    *self = (struct expert_scratch){capacity, pairs, (group *)(pairs + capacity), inputs,
+                                    inputs + floats};
+    return self;
+}
+
+static size_t input_bytes(const stage *s) {
+    if (s->call->op->format == FORMAT_BF16) return s->inputs * sizeof(float);
+    return s->inputs / BLOCK * s->call->program->kernels->quantized_block_bytes;
+}
+
+static void *input_of(const stage *s, size_t pair_index) {
+    return (uint8_t *)s->scratch->inputs + pair_index * input_bytes(s);
+}
+
+static void set_input(const stage *s, size_t pair_index, const float *row) {
+    if (s->call->op->format == FORMAT_BF16) memcpy(input_of(s, pair_index), row, input_bytes(s));
+    else s->call->program->kernels->quantize(row, s->inputs / BLOCK, input_of(s, pair_index));
+}
+
+static void gather(const void *job, size_t item) {
+    const stage *s = job;
+    for (size_t i = item * ROWS_PER_ITEM; i < MIN((item + 1) * ROWS_PER_ITEM, s->pair_count); i++)
+        set_input(s, i, input_row(s->call, 0, s->scratch->pairs[i].row));
+}
+
+static void activate(const void *job, size_t item) {
+    const stage *s = job;
+    const op *o = s->call->op;
+    for (size_t i = item * ROWS_PER_ITEM; i < MIN((item + 1) * ROWS_PER_ITEM, s->pair_count); i++) {
+        float *gate = s->scratch->products + i * 2 * s->inputs;
+        s->call->program->kernels->gate((gating)o->variant, gate, gate + s->inputs, s->inputs,
+                                        (float)o->scalar, gate);
+        set_input(s, i, gate);
+    }
+}
+
+static void multiply_panel(const void *job, size_t item) {
+    const stage *s = job;
+    size_t panels = s->channels / PANEL, first = item % panels * PANEL;
+    const group *g = &s->scratch->groups[item / panels];
+    size_t stacked = input_width(s->call, 1) * s->channels;
+    size_t channel = g->expert * s->channels + first;
+    weight_format format = (weight_format)s->call->op->format;
+    panel_product product = {
+        .format = format,
+        .weights = panel_of(format, weights_at(s->call, s->weight), stacked, s->inputs, channel),
+        .bias = s->bias < 0 ? NULL : (const float *)weights_at(s->call, s->bias) + channel,
+        .input = input_of(s, g->first),
+        .output = s->scratch->products + g->first * s->channels + first,
+        .rows = g->count,
+        .inputs = s->inputs,
+        .channels = PANEL,
+        .output_stride = s->channels,
+    };
+    s->call->program->kernels->multiply(&product);
+}
+
+static void add_up(const void *job, size_t item) {
+    const stage *s = job;
+    size_t first = item * SUM_COLUMNS, columns = MIN(s->channels - first, SUM_COLUMNS);
+    for (size_t i = 0; i < s->pair_count; i++) {
+        pair p = s->scratch->pairs[i];
+        const float *restrict product = s->scratch->products + i * s->channels + first;
+        float *restrict sum = output_row(s->call, p.row) + first;
+        for (size_t c = 0; c < columns; c++) sum[c] += p.weight * product[c];
+    }
+}
+
+/* Lists the pairs of experts from `expert` on, and returns the first expert that is left. */
+static size_t list_round(stage *s, size_t expert) {
+    const op_call *call = s->call;
+    for (; expert < input_width(call, 1); expert++) {
+        if (s->pair_count + call->rows > s->scratch->capacity) break;
+        size_t first = s->pair_count;
+        for (size_t row = 0; row < call->rows; row++) {
+            float weight = input_row(call, 1, row)[expert];
+            if (weight != 0) s->scratch->pairs[s->pair_count++] = (pair){row, weight};
+        }
+        if (s->pair_count > first)
+            s->scratch->groups[s->group_count++] = (group){expert, first, s->pair_count - first};
+    }
+    return expert;
+}
+
+void run_experts(const op_call *call) {
+    const op *o = call->op;
+    pool *threads = call->program->pool;
+    size_t width = output_width(call), hidden = (size_t)o->size;
+    memset(output_row(call, 0), 0, call->rows * width * sizeof(float));
+    for (size_t expert = 0; expert < input_width(call, 1);) {
+        stage up = {call, call->program->experts, 0, 0, o->weight, o->bias, 2 * hidden, width};
+        expert = list_round(&up, expert);
+        if (!up.pair_count) continue;
+        stage down = {call, up.scratch, up.pair_count, up.group_count,
+                      o->second_weight, o->second_bias, width, hidden};
+        size_t batches = divide_up(up.pair_count, ROWS_PER_ITEM);
+        pool_run(threads, gather, &up, batches);
+        pool_run(threads, multiply_panel, &up, up.group_count * (up.channels / PANEL));
+        pool_run(threads, activate, &down, batches);
+        pool_run(threads, multiply_panel, &down, down.group_count * (down.channels / PANEL));
+        pool_run(threads, add_up, &down, divide_up(width, SUM_COLUMNS));
+    }
+}
+
+/* Marks the forced experts, then the best of those not excluded, and returns how many in all. */
+static size_t choose(const float *logits, const float *override, size_t experts, size_t wanted,
+                     float *marks) {
+    size_t chosen = 0;
+    for (size_t i = 0; i < experts; i++) {
+        marks[i] = override[i] > 0;
+        chosen += override[i] > 0;
+    }
+    for (; chosen < wanted; chosen++) {
+        size_t best = experts;
+        for (size_t i = 0; i < experts; i++)
+            if (marks[i] == 0 && override[i] == 0 && (best == experts || logits[i] > logits[best]))
+                best = i;
+        if (best == experts) break;
+        marks[best] = 1;
+    }
+    return chosen;
+}
+
+void route_row(const op_call *call, size_t row) {
+    const kernels *set = call->program->kernels;
+    const float *logits = input_row(call, 0, row);
+    float *out = output_row(call, row);
+    size_t experts = output_width(call);
+    if (!choose(logits, input_row(call, 1, row), experts, (size_t)call->op->size, out)) return;
+    for (size_t i = 0; i < experts; i++) out[i] = out[i] != 0 ? logits[i] : -INFINITY;
+    const float *among = call->op->variant ? out : logits;
+    float top = set->largest(among, experts);
+    float total = set->exponentiate(among, experts, top, 1, NULL);
+    set->exponentiate(out, experts, top, 1, out);
+    for (size_t i = 0; i < experts; i++) out[i] /= total;
+}

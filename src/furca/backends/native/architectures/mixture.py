@@ -1,0 +1,54 @@
+"""A mixture of experts: a router's choice among MLPs, and the points that expose it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from furca import _core
+from furca.backends.native.architectures.decoder import Layer
+from furca.backends.native.graph import Gate, Graph, Value
+from furca.backends.native.options import Options, whole_blocks
+from furca.backends.native.sources import ExpertMatrices
+
+
+@dataclass(frozen=True)
+class Mixture:
+    experts: int
+    chosen: int
+    width: int
+
+    @classmethod
+    def read(
+        cls,
+        options: Options,
+        chosen: str = "num_experts_per_tok",
+        width: str = "moe_intermediate_size",
+    ) -> Self:
+        # Publishers use the one name, and transformers writes the other when it saves.
+        key = "num_local_experts" if options.has("num_local_experts") else "num_experts"
+        experts = options.count(key, most=4096)
+        options.require("num_experts", experts)
+        widest = (1 << 23) // experts // _core.BLOCK * _core.BLOCK
+        return cls(
+            experts, options.count(chosen, most=experts), whole_blocks(options, width, most=widest)
+        )
+
+    def route(
+        self,
+        g: Graph,
+        x: Value,
+        name: str,
+        layer: Layer,
+        *,
+        bias: bool = False,
+        normalized: bool = True,
+    ) -> Value:
+        """A weight for each expert, which is zero unless it is chosen."""
+        at = f"{layer.at}.router"
+        logits = g.point(f"{at}.logits", g.linear(x, name, self.experts, bias=bias, precise=True))
+        override = g.point(f"{at}.override", g.input(self.experts))
+        return g.point(f"{at}.weights", g.route(logits, override, self.chosen, normalized))
+
+    def mix(self, g: Graph, x: Value, weights: Value, name: str, gate: Gate) -> Value:
+        first = ExpertMatrices(name, ("gate", "up"), self.experts, 2 * self.width, x.width)
+        second = ExpertMatrices(name, ("down",), self.experts, x.width, self.width)
+        return g.experts(x, weights, gate, (first, second))

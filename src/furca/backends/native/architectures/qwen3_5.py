@@ -1,0 +1,107 @@
+"""Qwen3.5: mostly gated delta layers, whose state has a fixed size, between gated attention."""
+
+from typing import ClassVar
+
+from furca import _core
+from furca.backends.native.architectures.decoder import (
+    FULL,
+    Decoder,
+    Heads,
+    Layer,
+    read_heads,
+    read_layer_types,
+)
+from furca.backends.native.architectures.mixture import Mixture
+from furca.backends.native.graph import Gate, Graph, Value
+from furca.backends.native.options import Defaults, Options, whole_blocks
+from furca.backends.native.rotary import read_rotary
+
+
+class Qwen35(Decoder):
+    DEFAULTS: ClassVar[Defaults] = {
+        "max_position_embeddings": 32768,
+        "intermediate_size": 12288,
+        "head_dim": 256,
+        "num_key_value_heads": 4,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+    }
+    MULTIMODAL = GAINS_FROM_ONE = True
+    qk_norm = True
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        queries, keys, size = read_heads(options, self.width)
+        context = options.count("max_position_embeddings")
+        rotary = read_rotary(options, size, context, share=0.25, multimodal=True)
+        self.context = rotary.context
+        self.heads = [Heads(queries, keys, size, rotary)] * self.layers
+        self.mlp_width = whole_blocks(options, "intermediate_size")
+        self.qkv_bias = options.flag("attention_bias", False)
+        period = options.count("full_attention_interval", 4)
+        self._kinds = read_layer_types(options, self.layers, "linear_attention", period)
+        self._taps = options.count("linear_conv_kernel_dim", 4, least=2, most=64)
+        self._key_size, self._value_size = (
+            whole_blocks(options, f"linear_{part}_head_dim", most=_core.MAX_HEAD_SIZE)
+            for part in ("key", "value")
+        )
+        self._key_heads = options.count("linear_num_key_heads", 16, most=4096)
+        self._value_heads = options.count("linear_num_value_heads", 32, most=4096)
+        if self._value_heads % self._key_heads:
+            raise options.unsupported(
+                "linear_num_key_heads", "it must divide linear_num_value_heads"
+            )
+        options.require("attn_output_gate", True)
+        options.require("output_gate_type", "silu", "swish")
+        options.require("mlp_only_layers", [])
+        # The recurrent state is float32 whatever the first says. The others are for drafting.
+        for key in ("mamba_ssm_dtype", "mtp_num_hidden_layers", "mtp_use_dedicated_embeddings"):
+            options.raw(key)
+
+    def attention(self, g: Graph, x: Value, layer: Layer) -> Value:
+        if self._kinds[layer.number] != FULL:
+            return self._gated_delta(g, x, f"{layer.name}.linear_attn")
+        name, heads, bias = f"{layer.name}.self_attn", self.heads[layer.number], self.qkv_bias
+        both = g.linear(x, f"{name}.q_proj", 2 * heads.queries * heads.size, bias=bias)
+        k = g.linear(x, f"{name}.k_proj", heads.keys * heads.size, bias=bias, sensitive=True)
+        v = g.linear(x, f"{name}.v_proj", heads.keys * heads.size, bias=bias, sensitive=True)
+        q, gate = (g.part(both, index, 2, heads.size) for index in range(2))
+        mixed = g.gate(Gate.SIGMOID, gate, self.attend(g, q, k, v, name, heads))
+        return g.linear(mixed, f"{name}.o_proj", self.width, bias=bias)
+
+    def _gated_delta(self, g: Graph, x: Value, name: str) -> Value:
+        keys, values = self._key_heads * self._key_size, self._value_heads * self._value_size
+        qkv = g.linear(x, f"{name}.in_proj_qkv", 2 * keys + values, sensitive=True)
+        gate = g.linear(x, f"{name}.in_proj_z", values)
+        decay = g.linear(x, f"{name}.in_proj_a", self._value_heads, precise=True)
+        strength = g.linear(x, f"{name}.in_proj_b", self._value_heads, precise=True)
+        qkv = g.convolve(qkv, f"{name}.conv1d", self._taps)
+        recalled = g.delta_rule(qkv, decay, strength, name, self._key_size, self._value_size)
+        recalled = g.rms_norm(recalled, f"{name}.norm", self.epsilon, self._value_size)
+        return g.linear(g.gate(Gate.SILU, gate, recalled), f"{name}.out_proj", self.width)
+
+
+class Qwen35Moe(Qwen35):
+    DEFAULTS: ClassVar[Defaults] = {
+        **Qwen35.DEFAULTS,
+        "num_key_value_heads": 2,
+        "moe_intermediate_size": 512,
+        "shared_expert_intermediate_size": 512,
+        "num_experts": 256,
+        "num_experts_per_tok": 8,
+    }
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._mixture = Mixture.read(options)
+        self._shared_width = whole_blocks(options, "shared_expert_intermediate_size")
+        options.require("norm_topk_prob", True)
+        options.require("decoder_sparse_step", 1)
+
+    def feed_forward(self, g: Graph, x: Value, layer: Layer) -> Value:
+        name = f"{layer.name}.mlp"
+        share = g.linear(x, f"{name}.shared_expert_gate", 1, precise=True)
+        shared = self.mlp(g, x, f"{name}.shared_expert", self._shared_width, layer)
+        weights = self._mixture.route(g, x, f"{name}.gate", layer)
+        routed = self._mixture.mix(g, x, weights, f"{name}.experts", self.GATE)
+        return g.add(routed, g.gate(Gate.SIGMOID, g.repeat(share, self.width), shared))

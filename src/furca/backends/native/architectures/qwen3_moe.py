@@ -1,0 +1,38 @@
+"""Qwen3 with a mixture of experts in place of some or all of its MLPs."""
+
+from typing import ClassVar
+
+from furca.backends.native.architectures.decoder import Layer
+from furca.backends.native.architectures.llama import Qwen3
+from furca.backends.native.architectures.mixture import Mixture
+from furca.backends.native.graph import Graph, Value
+from furca.backends.native.options import Defaults, Options
+
+
+class Qwen3Moe(Qwen3):
+    DEFAULTS: ClassVar[Defaults] = {
+        "max_position_embeddings": 32768,
+        "num_key_value_heads": 4,
+        "intermediate_size": 6144,
+        "moe_intermediate_size": 768,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+    }
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._mixture = Mixture.read(options)
+        self._normalized = options.flag("norm_topk_prob", False)
+        step = options.count("decoder_sparse_step", 1)
+        dense = options.listed("mlp_only_layers", range(self.layers))
+        self._sparse = set(range(step - 1, self.layers, step)) - set(dense)
+
+    def full_layers(self, options: Options) -> int:
+        return 0
+
+    def feed_forward(self, g: Graph, x: Value, layer: Layer) -> Value:
+        if layer.number not in self._sparse:
+            return super().feed_forward(g, x, layer)
+        name = f"{layer.name}.mlp"
+        weights = self._mixture.route(g, x, f"{name}.gate", layer, normalized=self._normalized)
+        return self._mixture.mix(g, x, weights, f"{name}.experts", self.GATE)
