@@ -154,6 +154,8 @@ class Identity:
 class Lexicon(Protocol):
     """A tokenizer that comes with the backend. Any thread may use it, even after `close`."""
 
+    digest: str
+    """Equal only for equal vocabularies."""
     size: int
     added: Mapping[int, str]
     """The tokens that are matched by their spelling, before text is split."""

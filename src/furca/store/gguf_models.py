@@ -40,7 +40,7 @@ def find_gguf(
     folder = downloads.complete_download(text)
     model = _in_folder(text, folder) or in_shared_cache(text)
     if download and (model is None or update):
-        current = folder or (model and shared_cache.snapshot(split[0]))
+        current = folder or (shared_cache.snapshot(split[0]) if model else None)
         model = _in_folder(text, downloads.download(text, current, progress, None))
     if model is None:
         raise ModelNotFoundError(f"{text} is not downloaded. Run `furca models pull {text}`.")

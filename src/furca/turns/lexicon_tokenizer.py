@@ -22,6 +22,7 @@ class LexiconTokenizer(Tokenizer):
 
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
+        self.definition = lexicon.digest
         self._added = dict(lexicon.added)
         self.size = lexicon.size
         self.special_tokens = dict(lexicon.named)

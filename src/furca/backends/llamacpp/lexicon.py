@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Mapping
 
 from furca.backends.llamacpp.binding import llama
 from furca.backends.llamacpp.survey import Survey
@@ -11,17 +12,18 @@ _USER_DEFINED = 1 << 4
 
 
 class LlamaLexicon:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, digest: str) -> None:
         api, vocabulary = llama(), survey.vocabulary
         self._survey = survey
+        self.digest = digest
         self.size = survey.vocabulary_size
         kinds = map(functools.partial(api.llama_vocab_get_attr, vocabulary), range(self.size))
         added = {t: kind for t, kind in enumerate(kinds) if kind & (_CONTROL | _USER_DEFINED)}
-        self.added = {token: text for token in added if (text := self._spelling(token))}
+        self.added: Mapping[int, str] = {t: text for t in added if (text := self._spelling(t))}
         self.control = frozenset(token for token, kind in added.items() if kind & _CONTROL)
         ends = {name: getattr(api, f"llama_vocab_{name}")(vocabulary) for name in ("bos", "eos")}
         ends = {name: token for name, token in ends.items() if 0 <= token < self.size}
-        self.named = {f"{name}_token": self._spelling(token) for name, token in ends.items()}
+        self.named: Mapping[str, str] = {f"{n}_token": self._spelling(t) for n, t in ends.items()}
         self.first_token = ends.get("bos") if api.llama_vocab_get_add_bos(vocabulary) else None
         self.stop_ids = frozenset(
             token for token in (*added, *ends.values()) if api.llama_vocab_is_eog(vocabulary, token)

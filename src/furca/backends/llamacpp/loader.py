@@ -45,7 +45,7 @@ def load_gguf(
     room_bytes = memory.room_for_state(files.name, survey, layers, projector_bytes)
     identity = _identify(files, survey, progress)
     step_tokens = _GPU_STEP_TOKENS if layers > survey.layers else _STEP_TOKENS
-    lexicon, sampling = LlamaLexicon(survey), survey.sampling
+    lexicon, sampling = LlamaLexicon(survey, identity.weights), survey.sampling
     with ExitStack() as stack:
         model = _load_weights(files, layers)
         stack.callback(binding.llama().llama_model_free, model)

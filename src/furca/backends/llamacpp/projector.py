@@ -51,7 +51,7 @@ class _Chunks:
 
 class Projector:
     token = 0
-    spelling = None
+    spelling: str | None = None
 
     def __init__(self, path: Path, model: int, threads: int, *, on_gpu: bool) -> None:
         check_start(path)

@@ -34,7 +34,7 @@ class Survey:
             model = api.llama_model_load_from_file(os.fsencode(parts[0]), settings)
         if not model:
             raise _refusal(parts[0], cause(errors))
-        weakref.finalize(self, api.llama_model_free, model).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, api.llama_model_free, model).atexit = False
         self._path = parts[0]
         self._metadata = _metadata(model)
         self.vocabulary: int = api.llama_model_get_vocab(model)
@@ -97,7 +97,7 @@ def _metadata(model: int) -> dict[str, str]:
 
 def _quant_name(file_type: int) -> str:
     constants = vars(llama())
-    names = {
+    names: dict[int, str] = {
         number: name.split("_", 3)[3]
         for name, number in constants.items()
         if name.startswith(("LLAMA_FTYPE_MOSTLY_", "LLAMA_FTYPE_ALL_"))
