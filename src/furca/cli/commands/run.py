@@ -26,6 +26,7 @@ def run(
     min_p: Annotated[float | None, typer.Option(help="Least share of the likeliest's.")] = None,
     seed: flags.Seed = None,
     stop: Annotated[list[str] | None, typer.Option(help="End at this text. Repeatable.")] = None,
+    image: Annotated[list[Path] | None, typer.Option(help="Show this file. Repeatable.")] = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON Schema for the reply.")] = None,
     reasoning: flags.Reasoning = None,
     save: Annotated[Path | None, typer.Option(help="Save the generation to this file.")] = None,
@@ -49,4 +50,4 @@ def run(
             "seed": seed,
         },
     )
-    command.run(prompt, loading, reply, save=save, resume=resume, as_json=as_json)
+    command.run(prompt, loading, reply, images=image or (), save=save, resume=resume, as_json=as_json)
