@@ -12,7 +12,7 @@ from furca.core.messages import Message
 from furca.core.sampling import SamplingChanges
 from furca.drivers import ModelSpec
 from furca.runtime.generation import Generation
-from furca.runtime.loading import DEFAULT_QUANT, load
+from furca.runtime.loading import load
 from furca.runtime.model import Model
 from furca.runtime.request import ReplyOptions
 from furca.store.models import DEFAULT_MODEL
@@ -40,7 +40,7 @@ class LoadOptions:
         with ProgressBar() as bar:
             return load(
                 self.spec.model,
-                quant=DEFAULT_QUANT if self.quant is None else self.quant,
+                quant=self.quant,
                 threads=self.threads,
                 context=self.context,
                 memory=self.memory,

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from furca.backends.native.loader import load_native
+from furca.backends.models import load_backend
 from furca.backends.seam import Loaded
 from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
@@ -14,13 +14,11 @@ from furca.runtime.model import Model
 from furca.store.blocks import DEFAULT_MAX_BYTES, BlockStore, cache_dir
 from furca.store.models import DEFAULT_MODEL
 
-DEFAULT_QUANT = "q8"
-
 
 def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
-    quant: str = DEFAULT_QUANT,
+    quant: str | None = None,
     threads: int | None = None,
     context: int | None = None,
     memory: int | str | None = None,
@@ -31,8 +29,9 @@ def load(
     download: bool = True,
     progress: Progress | None = None,
 ) -> Model:
-    """Load a Hugging Face model or a folder, downloading and packing it the first time.
+    """Load a Hugging Face model, a folder, a `.gguf` file or `owner/repo:QUANT`.
 
+    The first load downloads and packs it. `quant` is q8 by default; a GGUF file has its own.
     `memory` bounds the state of generations, snapshots and the prefix cache together.
     `disk_cache` keeps that cache across restarts; a size sets its cap.
     `dialect` overrides the markup of calls and reasoning that the template suggests.
@@ -41,7 +40,7 @@ def load(
     """
     store, budget = block_store(disk_cache), checked_budget(budget)
     check_speculate(speculate)
-    loaded = load_native(
+    loaded = load_backend(
         model,
         quant=quant,
         threads=threads,

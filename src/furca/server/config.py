@@ -15,7 +15,6 @@ from furca.core.errors import InvalidInputError
 from furca.core.units import parse_bytes
 from furca.drivers import ModelSpec
 from furca.runtime.drafting import check_speculate
-from furca.runtime.loading import DEFAULT_QUANT
 from furca.server.settings import Settings
 from furca.store.atomic import storage_errors
 from furca.store.models import DEFAULT_MODEL
@@ -29,7 +28,7 @@ VERSION = 1
 class ModelConfig:
     model: str
     aliases: tuple[str, ...] = ()
-    quant: str = DEFAULT_QUANT
+    quant: str | None = None
     threads: int | None = None
     context: int | None = None
     memory: int | str | None = None
@@ -57,7 +56,8 @@ class ModelConfig:
         if not (isinstance(aliases, list | tuple) and all(type(a) is str and a for a in aliases)):
             raise InvalidInputError("aliases must be a list of names.")
         object.__setattr__(self, "aliases", tuple(aliases))
-        known_names("quant", [str(self.quant)], QUANTS)
+        if self.quant is not None:
+            known_names("quant", [str(self.quant)], QUANTS)
         check_speculate(self.speculate)
         if self.dialect is not None:
             get_dialect(self.dialect)

@@ -3,8 +3,7 @@
 import time
 from typing import Any
 
-from furca.backends.native.loader import fetch
-from furca.backends.native.summary import summarize
+from furca.backends.models import DEFAULT_QUANT, fetch, summarize
 from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.progress import Progress
@@ -21,7 +20,9 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
     if not spec.local:
         card = ModelCard(name=config.model, created=time.time(), family=spec.driver)
         return Offer(card, open_driver(spec), config.aliases)
-    summary: dict[str, Any] = summarize(fetch(spec.model, progress=progress))
+    summary: dict[str, Any] = summarize(fetch(spec.model, progress=progress), config.quant)
+    sizes, wanted = summary["weight_bytes"], config.quant or DEFAULT_QUANT
+    quant = wanted if wanted in sizes else next(iter(sizes))  # A GGUF file has only its own.
     embeds = "dimensions" in summary
     if not embeds and config.context and config.context > summary["context"]:
         raise InvalidInputError(
@@ -35,9 +36,9 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
         created=time.time(),
         context=min(config.context or summary["context"], summary["context"]),
         family=summary["architecture"],
-        quant=config.quant,
+        quant=quant,
         parameters=summary["parameters"],
-        size_bytes=summary["weight_bytes"][config.quant],
+        size_bytes=sizes[quant],
         embeds=embeds,
         sees=summary["abilities"].get("images", False),
         dimensions=summary.get("dimensions"),

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from furca.core import extras
 from furca.core.errors import UnsupportedError
 
 _ERROR_LEVEL = 4
@@ -48,9 +49,7 @@ def _import(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
-        raise UnsupportedError(
-            "GGUF models need llama.cpp. Install it with `pip install 'furca[gguf]'`."
-        ) from None
+        raise extras.missing("gguf", "A GGUF model") from None
     except (OSError, RuntimeError, AttributeError) as error:
         raise UnsupportedError(
             f"llama.cpp's library cannot be loaded: {error}. Build it again with "
