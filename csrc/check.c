@@ -114,9 +114,10 @@ static const char *op_check(const program_plan *plan, const op *o) {
     if (o->code < 0 || o->code >= OP_COUNT) return "unknown operation";
     if (o->size < 0 || o->size > MAX_WIDTH || o->variant < 0) return "size out of range";
     if (o->output < 0 || o->output >= buffers) return "output buffer out of range";
-    bool ends = o->code == OP_LINEAR || o->code == OP_POOL || o->code == OP_UNIT_LENGTH;
+    bool ends = o->code == OP_LINEAR || o->code == OP_POOL || o->code == OP_UNIT_LENGTH ||
+                o->code == OP_LAYER_NORM;
     if (o->output == 0 && !(o->wanted_rows_only && ends))
-        return "only a linear, pooling or unit-length operation on the wanted rows can end";
+        return "only a linear, pooling or normalising operation on the wanted rows can end";
     for (int i = 0; i < input_counts[o->code]; i++)
         if (o->input[i] < 1 || o->input[i] >= buffers || o->input[i] == o->output)
             return "input buffer out of range";
