@@ -3,25 +3,46 @@
 import numpy as np
 import pytest
 
-from furca.backends.pages import PAGE_TOKENS, pages_for
+from furca.backends.pages import PAGE_TOKENS
 from furca.backends.scripted import Script, ScriptedBackend
 from furca.backends.seam import Tap, Work
 from furca.core.errors import MemoryLimitError
 from tests import tiny
 from tests.backends.support import assert_same_bits, native
+from tests.families import SLIDING, write_family
 
 CAPACITY_TOKENS = 64 * PAGE_TOKENS
 TEXT = tiny.tokens(600)
 OTHER = tiny.tokens(600, salt=1)
 
+REWINDABLE = ["scripted", "native"]
+UNREWINDABLE = {
+    "sliding": ("gemma3", {}),
+    "only sliding": ("gemma3", {"layer_types": [SLIDING] * 3}),
+    "recurrent": ("qwen3_5", {}),
+}
 
-@pytest.fixture(params=["scripted", "native"])
-def new_backend(request, tiny_folder):
+
+def only(kinds):
+    return pytest.mark.parametrize("new_backend", list(kinds), indirect=True)
+
+
+@pytest.fixture(scope="module")
+def folders(tiny_folder, tmp_path_factory):
+    return {"native": tiny_folder} | {
+        kind: write_family(tmp_path_factory.mktemp(family), family, **changes)
+        for kind, (family, changes) in UNREWINDABLE.items()
+    }
+
+
+@pytest.fixture(params=[*REWINDABLE, *UNREWINDABLE])
+def new_backend(request, folders):
     made = []
 
     def make():
-        if request.param == "native":
-            made.append(native(tiny_folder, memory_bytes=512 * CAPACITY_TOKENS))
+        if request.param in folders:
+            token_bytes = 2048 if request.param in UNREWINDABLE else 512
+            made.append(native(folders[request.param], memory_bytes=token_bytes * CAPACITY_TOKENS))
         else:
             sizes = {"vocabulary_size": tiny.VOCABULARY, "capacity_tokens": CAPACITY_TOKENS}
             made.append(ScriptedBackend(lambda prompt: Script(OTHER), stop_id=257, **sizes))
@@ -59,7 +80,23 @@ def having_read(backend, tokens, state=None):
 
 
 def content(backend, state):
-    return bytes(backend.export_block(state, 0, state.length)) if state.length else b""
+    if not state.length:
+        return b""
+    return bytes(backend.export_block(state, 0, state.length)) + checkpoint(backend, state)
+
+
+def checkpoint(backend, state):
+    rewindable = backend.abilities.rewindable
+    return b"" if rewindable else bytes(backend.export_checkpoint(state, state.length))
+
+
+def with_blocks(backend, source_backend, source):
+    state = backend.open()
+    for start in range(0, source.length, 256):
+        stop = min(start + 256, source.length)
+        stored = bytes(source_backend.export_block(source, start, stop))
+        backend.import_block(state, memoryview(stored), stop - start)
+    return state
 
 
 def next_logits(backend, state):
@@ -117,6 +154,7 @@ def test_forks_share_memory_and_diverge_unseen(backend, plain, length):
     assert backend.used_bytes == 0
 
 
+@only(REWINDABLE)
 def test_the_first_to_go_on_from_a_shared_page_writes_in_place(backend, plain):
     first = having_read(backend, TEXT[:40])
     second, used, copy_bytes = backend.fork(first), backend.used_bytes, backend.fork_bytes(first)
@@ -128,16 +166,21 @@ def test_the_first_to_go_on_from_a_shared_page_writes_in_place(backend, plain):
     assert content(backend, second) == plain(TEXT[:40] + OTHER[:3])
 
 
-@pytest.mark.parametrize("length", [0, 5, 64, 69, 70])
+@pytest.mark.parametrize("length", [0, 5, 64, 69, 70, 99, 100])
 def test_a_cut_state_goes_on_as_if_it_had_stopped_there(backend, plain, length):
-    state = having_read(backend, TEXT[:70])
-    fork = backend.fork(state)
-    assert (backend.resume_point(state, length), backend.resume_point(state, 99)) == (length, 70)
-    backend.truncate(state, length)
+    state = having_read(backend, TEXT[:100])
+    fork, point = backend.fork(state), backend.resume_point(state, length)
+    assert backend.resume_point(state, 999) == 100
+    if point != length:
+        assert point < length < 100
+        assert not backend.abilities.rewindable
+        with pytest.raises(ValueError):
+            backend.truncate(state, length)
+    backend.truncate(state, point)
     assert content(backend, having_read(backend, OTHER[:9], state)) == plain(
-        TEXT[:length] + OTHER[:9]
+        TEXT[:point] + OTHER[:9]
     )
-    assert content(backend, fork) == plain(TEXT[:70])
+    assert content(backend, fork) == plain(TEXT[:100])
 
 
 def test_an_export_holds_nothing_of_another_state_and_is_a_copy(backend, plain):
@@ -145,20 +188,82 @@ def test_an_export_holds_nothing_of_another_state_and_is_a_copy(backend, plain):
     state = having_read(backend, TEXT[:40])
     having_read(backend, OTHER[:20], backend.fork(state))
     whole, start = backend.export_block(state, 0, 40), backend.export_block(state, 0, 7)
+    rest = checkpoint(backend, state)
     backend.free(state)
     having_read(backend, OTHER)
-    assert (bytes(whole), bytes(start)) == (plain(TEXT[:40]), plain(TEXT[:7]))
+    assert bytes(whole) + rest == plain(TEXT[:40])
+    assert plain(TEXT[:7]) == bytes(start) + checkpoint(backend, having_read(backend, TEXT[:7]))
 
 
 def test_exported_blocks_go_on_in_another_backend(backend, new_backend):
     source, other = having_read(backend, TEXT), new_backend()
     having_read(other, OTHER[:50])
-    copy = other.open()
-    for start, stop in [(0, 256), (256, 512), (512, 600)]:
-        stored = bytes(backend.export_block(source, start, stop))
-        other.import_block(copy, memoryview(stored), stop - start)
+    copy = with_blocks(other, backend, source)
+    if not backend.abilities.rewindable:
+        other.import_checkpoint(copy, memoryview(checkpoint(backend, source)), 600)
     assert_same_bits(next_logits(other, copy), next_logits(backend, source))
     assert content(other, copy) == content(backend, source)
+
+
+@only(UNREWINDABLE)
+@pytest.mark.parametrize("length", [1, 64, 263])
+def test_blocks_go_on_only_from_a_checkpoint_which_may_lie_within_them(backend, plain, length):
+    early, late = having_read(backend, TEXT[:length]), having_read(backend, TEXT[:300])
+    state, data = with_blocks(backend, backend, late), memoryview(checkpoint(backend, early))
+    assert backend.resume_point(state, 300) == 0
+    for misuse in (
+        lambda: backend.run([Work(state, [1], 1)]),
+        lambda: backend.import_checkpoint(state, data[:-1], length),
+        lambda: backend.import_checkpoint(state, data, 301),
+        lambda: backend.import_checkpoint(late, data, length),
+        lambda: backend.export_checkpoint(late, 100),
+    ):
+        with pytest.raises(ValueError):
+            misuse()
+    backend.import_checkpoint(state, data, length)
+    having_read(backend, OTHER[:50], state)
+    assert content(backend, state) == plain(TEXT[:length] + OTHER[:50])
+    for each in (early, late, state):
+        backend.free(each)
+    assert backend.used_bytes == 0
+
+
+@only(UNREWINDABLE)
+def test_a_long_read_stays_within_the_growth_stated_at_its_start(backend):
+    state = having_read(backend, TEXT[:70])
+    kept = backend.fork(state)
+    for tokens in (TEXT, OTHER):
+        most, extend = backend.used_bytes + backend.growth_bytes(state, 600), backend._extend
+
+        def watched(*arguments, most=most, extend=extend):
+            extend(*arguments)
+            assert backend.used_bytes <= most
+
+        backend._extend = watched
+        having_read(backend, tokens, state)
+        del backend._extend
+    backend.free(kept)
+    assert backend.used_bytes == backend.held_bytes(state) <= backend.sizes.most_bytes(1270, 1)
+
+
+@only(UNREWINDABLE)
+def test_a_step_with_no_room_for_its_windows_or_cells_advances_no_state(backend, plain):
+    first, fillers = having_read(backend, TEXT[:100]), []
+    second = backend.fork(first)
+    needed = backend.growth_bytes(first, 60)
+    while backend.capacity_bytes - backend.used_bytes >= needed:
+        fillers.append(having_read(backend, OTHER[:1]))
+    with pytest.raises(MemoryLimitError):
+        backend.run([Work(first, OTHER[:60], 1), Work(second, TEXT[:60], 1)])
+    assert content(backend, first) == content(backend, second) == plain(TEXT[:100])
+    for filler in fillers:
+        backend.free(filler)
+    assert content(backend, having_read(backend, OTHER[:60], second)) == plain(
+        TEXT[:100] + OTHER[:60]
+    )
+    for state in (first, second):
+        backend.free(state)
+    assert backend.used_bytes == 0
 
 
 MISUSES = {
@@ -186,6 +291,7 @@ def test_misuse_is_refused_and_changes_nothing(backend, name):
     assert (state.length, backend.used_bytes, content(backend, state)) == before
 
 
+@only(REWINDABLE)
 def test_running_out_of_memory_advances_no_state(backend, plain):
     first, second = having_read(backend, TEXT[:10]), having_read(backend, TEXT[:64])
     while backend.capacity_bytes - backend.used_bytes > backend.held_bytes(first):
@@ -215,7 +321,7 @@ def test_any_history_keeps_states_right_and_costs_true(backend, plain, seed):
             backend.free(state)
             del texts[state]
         elif action < 0.5 or state.length > 150:
-            length = max(state.length - int(random.integers(50)), 0)
+            length = backend.resume_point(state, max(state.length - int(random.integers(50)), 0))
             backend.truncate(state, length)
             del texts[state][length:]
         else:
@@ -244,7 +350,8 @@ def test_any_history_keeps_states_right_and_costs_true(backend, plain, seed):
 
 def test_pages_given_back_to_the_system_spare_their_neighbours(backend, plain, monkeypatch):
     monkeypatch.setattr("furca.backends.pools._SPARE_BYTES", 0)
-    states = [having_read(backend, TEXT[i : i + 32]) for i in range(pages_for(CAPACITY_TOKENS))]
+    count = backend.capacity_bytes // backend.growth_bytes(backend.open(), 32)
+    states = [having_read(backend, TEXT[i : i + 32]) for i in range(count)]
     for state in states[::2]:
         backend.free(state)
     again = having_read(backend, OTHER)

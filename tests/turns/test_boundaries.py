@@ -13,6 +13,7 @@ TOKENIZER = byte_tokenizer(["<|end|>", "<|channel|>", "[/INST]"])
         ("S<|end|>^U<|end|>^<|im_start|>A<|channel|>", "<|end|><|im_start|>A<|channel|>"),
         ("U[/INST]^A<|im_end|>^V[/INST]^", "[/INST]"),
         ("User: é^\nRéponse:", "\nRéponse:"),
+        ("U^\nAssistant<|channel|><|im_end|>", "\nAssistant<|channel|><|im_end|>"),
         ("raw<|im_end|>^text", ""),
         ("raw text", ""),
     ],

@@ -32,7 +32,7 @@ class _Node:
     opens_reply: bool = False
     """Its checkpoint is a prompt's last, which the next turn needs if the reply is rewritten."""
     crowded: bool = False
-    """Its checkpoint has others near enough, and is the first to go."""
+    """Its checkpoint has others near enough or was passed over, and is the first to go."""
 
 
 @dataclass(frozen=True)
@@ -106,18 +106,19 @@ class PrefixTree:
     def insert_checkpoint(
         self, scope: str, tokens: list[int], state: State, *, opens_reply: bool
     ) -> None:
-        """Like `insert`, but it displaces no earlier state. Those that it crowds go stalest."""
+        """Like `insert`, but it displaces no earlier state. Those that it outdates go stalest."""
         node = self._keep(scope, tokens, state)
         node.opens_reply |= opens_reply
         node.crowded = False
         path = self._uncrowded_path(node)
-        spared = thinned(sorted(self._states[each].length for each in path))
-        for each in path:
-            if each is path[-1] or each.resumes > 1 or self._states[each].length in spared:
-                self._refresh(each)
-            else:
+        spaced = thinned(sorted(self._states[each].length for each in path))
+        kept = [n for n in path if n.resumes > 1 or self._states[n].length in spaced]
+        for each in (*path, *(_earlier_replies(node) if opens_reply else ())):
+            if each in self._states and each.resumes <= 1:
                 each.crowded = True
                 self._states.move_to_end(each, last=False)
+        for each in (*kept, path[-1]):
+            self._refresh(each)
 
     def shrink(self) -> bool:
         """Give up some of the stalest state. False if there is none."""
@@ -198,6 +199,16 @@ def _ancestors(node: _Node) -> Iterator[_Node]:
     while node.parent:
         node = node.parent
         yield node
+
+
+def _earlier_replies(node: _Node) -> Iterator[_Node]:
+    """What follows the turn before the node's, up to any next turn: replies, rewritten or not."""
+    turn = next((each for each in _ancestors(node) if each.opens_reply), None)
+    waiting = list(turn.children.values()) if turn else []
+    while waiting:
+        if not (below := waiting.pop()).opens_reply:
+            yield below
+            waiting += below.children.values()
 
 
 def _child(parent: _Node, edge: list[int]) -> _Node:

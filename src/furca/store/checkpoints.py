@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from furca.core.errors import StorageError
-from furca.store.block_chain import Link, chain_of, digest
+from furca.store.block_chain import BLOCK_TOKENS, Link, chain_of, digest
 from furca.store.block_index import BlockIndex, Entry, open_index
 from furca.store.block_tokens import decode_tokens, encode_tokens
 from furca.store.blocks import BlockStore
@@ -21,8 +21,10 @@ _MARK = encode_tokens([0xFFFFFFFE])
 class CheckpointStore(BlockStore):
     def missing_among(self, key: str, tokens: Sequence[int], lengths: Iterable[int]) -> list[int]:
         """The lengths at which no checkpoint is stored. The others are marked as used."""
-        links = {length: _closed(chain_of(key, tokens[:length])[-1]) for length in lengths}
-        present = []
+        chain, links, present = chain_of(key, tokens), {}, []
+        for length in lengths:
+            block = chain[(length - 1) // BLOCK_TOKENS]
+            links[length] = _closed(_part(block, encode_tokens(tokens[block.start : length])))
         with suppress(StorageError), open_index(self.folder, write=False) as index:
             present = [length for length, link in links.items() if self._covering(index, link)]
         self._mark_used([links[length].name for length in present])
@@ -55,10 +57,13 @@ class CheckpointStore(BlockStore):
 
     def _ending_in(self, index: BlockIndex, link: Link) -> Iterator[tuple[Link, Entry]]:
         for entry in index.marked_prefixes(_closed(link).parent, link.tokens, len(_MARK)):
-            tokens = entry.tokens.removesuffix(_MARK)
-            part = replace(link, tokens=tokens, stop=link.start + len(decode_tokens(tokens)))
+            part = _part(link, entry.tokens.removesuffix(_MARK))
             if self._covering(index, part):
                 yield _closed(part), entry
+
+
+def _part(block: Link, tokens: bytes) -> Link:
+    return replace(block, tokens=tokens, stop=block.start + len(decode_tokens(tokens)))
 
 
 def _closed(block: Link) -> Link:

@@ -10,18 +10,20 @@ def message_ends(
 ) -> list[int]:
     """The positions after each token that closes a message, and after the white space behind it.
 
-    `tail` is the text that follows the last message. Only as far as its first control token will
-    the next turn's prompt surely be the same: templates rewrite what opens the reply.
+    `tail` is the text that follows the last message. The next turn's prompt will have the control
+    token that it starts with, but perhaps no more of it: templates rewrite what opens the reply.
     """
+
+    def is_space(position: int) -> bool:
+        return position < len(tokens) and tokenizer.token_bytes(tokens[position]).isspace()
+
     start, uncovered = len(tokens), len(tail.encode(errors="replace"))
     while start and uncovered > 0:
         start -= 1
         uncovered -= len(tokenizer.token_bytes(tokens[start]))
-    closer = next(filter(tokenizer.is_control, tokens[start:]), None)
-    closers = {*stop_ids, closer}
-    ends = [start] if closer is None and tail else []
-    for position, token in enumerate(tokens, 1):
-        if token in closers:
-            spaced = position < len(tokens) and tokenizer.token_bytes(tokens[position]).isspace()
-            ends.append(position + spaced)
-    return sorted(ends)
+    first = start + is_space(start)
+    is_closed = first < len(tokens) and tokenizer.is_control(tokens[first])
+    shared = tokens[: first + 1] if is_closed else tokens[:start]
+    closers = {*stop_ids, shared[-1]} if is_closed else stop_ids
+    ends = [at + is_space(at) for at, token in enumerate(shared, 1) if token in closers]
+    return sorted({*ends, start}) if tail and not is_closed else ends
