@@ -6,10 +6,8 @@ Everything is kept outside the repository, under `$FURCA_PEERS`, and made only o
 import ast
 import hashlib
 import html
-import os
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -19,6 +17,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from benchmarks import peers
 from furca.store.machine import usable_cores
 
 # The source package of these bindings holds all of llama.cpp, so a version of it pins the peer.
@@ -38,14 +37,18 @@ _CMAKE_OPTIONS = (
     "-DLLAMA_BUILD_UI=OFF",
     "-DLLAMA_USE_PREBUILT_UI=OFF",
 )
+_AVX2_OPTIONS = (
+    *(f"-DGGML_{name}=ON" for name in ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")),
+    *(f"-DGGML_{name}=OFF" for name in ("NATIVE", "AVX_VNNI", "AVX512")),
+)
 
 
 def source() -> Path:
     """The root of llama.cpp's source tree."""
-    release = _peers() / _RELEASE
-    with FileLock(_peers() / "source.lock"):
+    release = peers.folder() / _RELEASE
+    with FileLock(peers.folder() / "source.lock"):
         if not release.is_dir():
-            with tempfile.TemporaryDirectory(dir=_peers()) as scratch:
+            with tempfile.TemporaryDirectory(dir=peers.folder()) as scratch:
                 archive = Path(scratch, "source.tar.gz")
                 _download_release(archive)
                 with tarfile.open(archive) as tar:
@@ -61,32 +64,60 @@ def tool(name: str) -> Path:
     program = build / "bin" / name
     if program.exists():
         return program
-    with FileLock(_peers() / "build.lock"):
-        _run("cmake", "-S", root, "-B", build, *_CMAKE_OPTIONS)
-        _run("cmake", "--build", build, "--parallel", str(usable_cores()), "--target", name)
+    with FileLock(peers.folder() / "build.lock"):
+        peers.run("cmake", "-S", root, "-B", build, *_CMAKE_OPTIONS)
+        peers.run("cmake", "--build", build, "--parallel", str(usable_cores()), "--target", name)
     return program
+
+
+def avx2_library() -> Path:
+    """ggml's CPU library without AVX-512 or VNNI. All of llama.cpp's kernels are in it."""
+    root = source()
+    build = root / "build-avx2"
+    library = build / "bin" / "libggml-cpu.so"
+    with FileLock(peers.folder() / "build-avx2.lock"):
+        if not library.exists():
+            peers.run("cmake", "-S", root, "-B", build, *_CMAKE_OPTIONS, *_AVX2_OPTIONS)
+            peers.run("cmake", "--build", build, "-j", usable_cores(), "--target", "ggml-cpu")
+    return library
 
 
 def gguf(model_folder: Path, name: str, quant: str) -> Path:
     """The Hugging Face checkpoint in `model_folder` at `quant`, such as Q8_0, kept under `name`."""
-    folder = _peers() / "gguf"
-    folder.mkdir(exist_ok=True)
+    folder = peers.folder("gguf")
     target = folder / f"{name.replace('/', '--')}-{quant}.gguf"
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 wide, narrow = Path(scratch, "wide.gguf"), Path(scratch, "narrow.gguf")
                 convert = source() / "convert_hf_to_gguf.py"
-                _run(sys.executable, convert, model_folder, "--outtype", "bf16", "--outfile", wide)
-                _run(tool("llama-quantize"), wide, narrow, quant)
+                peers.run(
+                    sys.executable, convert, model_folder, "--outtype", "bf16", "--outfile", wide
+                )
+                peers.run(tool("llama-quantize"), wide, narrow, quant)
                 narrow.rename(target)
     return target
 
 
-def _peers() -> Path:
-    folder = Path(os.environ.get("FURCA_PEERS") or "~/.cache/furca-peers").expanduser().absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def first_layers(file: Path, layers: int, kept: int) -> Path:
+    """A GGUF file of that many `layers`, cut down to the first few."""
+    target = file.with_stem(f"{file.stem}-{kept}-layers")
+    with FileLock(target.with_suffix(".lock")):
+        if not target.exists():
+            rest, partial = ",".join(map(str, range(kept, layers))), target.with_suffix(".partial")
+            peers.run(tool("llama-quantize"), "--prune-layers", rest, file, partial, "COPY")
+            partial.rename(target)
+    return target
+
+
+def worker() -> Path:
+    """llama_worker.c, linked with the native build's libraries."""
+    root, libraries = source(), tool("llama-quantize").parent
+    return peers.compiled(
+        "llama_worker.c",
+        *(f"-I{root}/include", f"-I{root}/ggml/include", f"-L{libraries}"),
+        *(f"-Wl,-rpath,{libraries}", "-lllama", "-lggml-base", "-lggml-cpu"),
+    )
 
 
 def _download_release(archive: Path) -> None:
@@ -105,22 +136,14 @@ def _download_release(archive: Path) -> None:
 
 
 def _index_url() -> str:
-    lines = _run(sys.executable, "-m", "pip", "config", "list").splitlines()
+    lines = peers.run(sys.executable, "-m", "pip", "config", "list").splitlines()
     settings = dict(line.split("=", 1) for line in lines if "=" in line)
     for scope in (":env:", "download", "install", "global"):
         if value := settings.get(f"{scope}.index-url"):
             return str(ast.literal_eval(value))
     # Nothing is configured, so pip uses the default that its help states.
-    usage = _run(sys.executable, "-m", "pip", "download", "--help")
+    usage = peers.run(sys.executable, "-m", "pip", "download", "--help")
     default = re.search(r"--index-url <url>.*?\(default\s+(\S+?)\)", usage, re.DOTALL)
     if default is None:
         raise RuntimeError("Cannot tell which package index pip uses. Set PIP_INDEX_URL.")
     return default[1]
-
-
-def _run(*command: str | Path) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode != 0:
-        output = (result.stdout + result.stderr)[-4000:]
-        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{output}")
-    return result.stdout

@@ -11,14 +11,17 @@ import furca
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
-def machine(model: furca.Model) -> str:
-    processor = platform.processor() or platform.machine()
+def processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
-                processor = line.partition(":")[2].strip()
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def machine(model: furca.Model) -> str:
     return (
-        f"{model.name}, {processor}, {model.details['threads']} threads, {kernels(model)} kernels"
+        f"{model.name}, {processor()}, {model.details['threads']} threads, {kernels(model)} kernels"
     )
 
 

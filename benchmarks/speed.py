@@ -1,92 +1,117 @@
-"""Furca against a native build of llama.cpp, alternating, on an otherwise idle machine.
+"""Furca against llama.cpp, OpenVINO GenAI and the machine's limits, on an otherwise idle machine.
 
-    python -m benchmarks.speed [--quant q8|q4] [--model NAME] [--rounds N] [--only NAME]...
+    python -m benchmarks.speed [--model NAME] [--quant q8|q4] [--only WORK]...
+                               [--rounds N] [--rounds WORK=N]... [--results FILE]
 
-Both have the same threads and weight width. llama.cpp's time leaves out sampling and Furca's
-includes it. llama.cpp runs every round with flash attention on and off; the setting with the
-better median counts.
+All have the same threads and weight width, stay loaded, and take turns to go first. Every round
+also measures a limit. A decode's prompt is read once, and all its rounds start from there.
+llama.cpp's flash attention is chosen for each workload by a trial on the model's first two layers.
+With FURCA_ISA=avx2 the peer is a llama.cpp built for AVX2 only. OpenVINO runs at q8, without that.
 """
 
 import argparse
-import json
-import statistics
-import subprocess
 import sys
-from collections import defaultdict
-from pathlib import Path
+import time
+from contextlib import ExitStack
 
 import furca
-from benchmarks import llama_cpp, report
-from furca.runtime.workloads import WORKLOADS, Workload
+from benchmarks import peers, report, results, speed_tables
+from benchmarks.contenders import (
+    PEER_QUANTS,
+    Contender,
+    Furca,
+    LlamaCpp,
+    OpenVino,
+    Task,
+    held_to_avx2,
+)
+from benchmarks.shape import Shape
+from benchmarks.worker import Worker, working
+from furca.runtime.workloads import WORKLOADS
 from furca.store.models import find_model
 
-PEER_QUANTS = {"q8": "Q8_0", "q4": "Q4_0"}
+ROUNDS = 5
+SETTLING_SECONDS = 0.05  # Idle threads spin for a while.
 
 
-def targets(quant: str, kernels: str) -> dict[str, float]:
-    if quant == "q4":
-        return {"prefill 512": 1.0, "decode": 1.0}
-    prefill = 3.0 if kernels == "avx512" else 1.8
-    return {"prefill 512": prefill, "decode": 1.2, "decode at 4096": 2.0, "8 streams": 2.5}
+def tasks(shrink: int = 1) -> dict[str, Task]:
+    """The standard workloads, each decode right after the prefill that it can reuse."""
+    found = {}
+    for each in sorted(WORKLOADS, key=lambda workload: workload.context * workload.streams):
+        prompt = max(each.prompt_tokens // shrink, 1)
+        if each.prefill_name:
+            found[each.prefill_name] = Task(prompt, 0, each.streams)
+        if each.decode_name:
+            found[each.decode_name] = Task(
+                prompt, max(each.decode_tokens // shrink, 1), each.streams
+            )
+    return found
 
 
-def peer_rates(gguf: Path, threads: int, workload: Workload, flash: str) -> dict[str, float]:
-    command = [
-        *(llama_cpp.tool("llama-batched-bench"), "-m", gguf, "-t", threads, "-fa", flash),
-        *("-npp", workload.prompt_tokens, "-ntg", max(workload.decode_tokens, 1)),
-        *("-npl", workload.streams, "-c", workload.streams * workload.context + 256),
-        *("--output-format", "jsonl"),
-    ]
-    output = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
-    result = next(json.loads(line) for line in output.stdout.splitlines() if line.startswith("{"))
-    return workload.named(result["speed_pp"], result["speed_tg"])
+def rounds_of(text: str) -> tuple[str, int]:
+    work, _, count = text.rpartition("=")
+    if work not in ("", *tasks()) or not count.isdecimal():
+        raise argparse.ArgumentTypeError(f"give N or WORK=N, with one of {', '.join(tasks())}")
+    return work, int(count)
+
+
+def demand(contender: Contender, task: Task, shape: Shape) -> float:
+    """What a token takes of its limit: bytes to read in a decode, or else int8 multiply-adds."""
+    if not task.decode_tokens:
+        return shape.prefill_products
+    context = task.streams * (task.prompt_tokens + task.decode_tokens / 2)
+    return shape.step_bytes(contender.weight_bytes, context, contender.number_bytes) / task.streams
+
+
+def one_round(order: list[Contender], limits: Worker, task: Task) -> dict[str, float]:
+    """Each contender's tokens per second, and the limit just before Furca's turn."""
+    rates = {}
+    for contender in order:
+        time.sleep(SETTLING_SECONDS)
+        if isinstance(contender, Furca):
+            rates["limit"] = limits.ask("read" if task.decode_tokens else "multiply")
+        rates[contender.name] = task.tokens / contender.seconds(task)
+    return rates
+
+
+def measure(options: argparse.Namespace, stack: ExitStack) -> list[results.Round]:
+    model = stack.enter_context(furca.load(options.model, quant=options.quant, speculate=False))
+    folder, avx2 = find_model(options.model).folder, held_to_avx2(model)
+    # Furca is in the middle, so that it is next to both peers in time.
+    order: list[Contender] = [LlamaCpp(model, folder, stack), Furca(model)]
+    if options.quant == "q8" and not avx2:
+        order.append(OpenVino(model, folder, stack))
+    program = peers.compiled("limits.c", "-pthread", "-mavx2" if avx2 else "-march=native")
+    limits = stack.enter_context(working(program, model.details["threads"]))
+    recorder = results.Recorder("speed", model, options.results if options.shrink == 1 else None)
+    wanted = options.only or speed_tables.targets(options.quant, report.kernels(model))
+    counts, shape = dict(options.rounds), Shape.of(folder)
+    for work, task in tasks(options.shrink).items():
+        count = counts.get(work, counts.get("", ROUNDS))
+        if work not in wanted or not count:
+            continue
+        facts = {
+            "settings": {each.name: chosen for each in order if (chosen := each.prepare(task))},
+            "demands": {each.name: demand(each, task, shape) for each in order},
+            "limited_by": "bandwidth" if task.decode_tokens else "int8",
+        }
+        for _ in range(count):
+            recorder.add(work, one_round(order, limits, task), **facts)
+            order.reverse()
+    return recorder.rounds
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=report.MODEL)
     parser.add_argument("--quant", default="q8", choices=PEER_QUANTS)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", action="append", metavar="NAME")
-    options = parser.parse_args()
-
-    model = furca.load(options.model, quant=options.quant)
-    gguf = llama_cpp.gguf(find_model(options.model).folder, model.name, PEER_QUANTS[options.quant])
-    model.start([1, 2], max_tokens=2).run()
-    ours: dict[str, list[float]] = defaultdict(list)
-    peer: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for workload in WORKLOADS:
-        if options.only and not set(options.only) & set(workload.named(0, 0)):
-            continue
-        for _ in range(options.rounds):
-            # Furca runs between the peer's two settings, so that it is next to both in time.
-            for flash in ("on", "off"):
-                rates = peer_rates(gguf, model.details["threads"], workload, flash)
-                for name, rate in rates.items():
-                    peer[name, flash].append(rate)
-                if flash == "on":
-                    for name, rate in workload.measure(model).items():
-                        ours[name].append(rate)
-
-    rows, missed = [], False
-    for name, rates_measured in ours.items():
-        flash = max(("on", "off"), key=lambda setting: statistics.median(peer[name, setting]))
-        ratios = [a / b for a, b in zip(rates_measured, peer[name, flash], strict=True)]
-        target = targets(options.quant, report.kernels(model)).get(name)
-        met = target is None or statistics.median(ratios) >= target
-        missed |= not met
-        rows.append(
-            (
-                name,
-                report.spread(rates_measured, ".1f"),
-                f"{report.spread(peer[name, flash], '.1f')}, flash attention {flash}",
-                report.spread(ratios),
-                f"{target}x {report.verdict(met)}" if target else "",
-            )
-        )
-    print(f"{report.machine(model)}, {options.quant}, {options.rounds} rounds\n")
-    report.table(("Tokens per second", "Furca", "llama.cpp", "Ratio", "Target"), rows)
-    return int(missed)
+    parser.add_argument("--rounds", action="append", default=[], type=rounds_of, metavar="[WORK=]N")
+    parser.add_argument("--only", action="append", choices=tasks(), help="Else all with a target.")
+    parser.add_argument("--shrink", type=int, default=1, help="Divide all sizes, and save nothing.")
+    results.add_option(parser)
+    with ExitStack() as stack:
+        rounds = measure(parser.parse_args(), stack)
+    return int(not speed_tables.show(rounds))
 
 
 if __name__ == "__main__":
