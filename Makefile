@@ -20,7 +20,7 @@ lint: .venv/installed-for-tests
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not full"
 
-test-full: .venv/installed-for-tests
+test-full: .venv/installed-for-tests .venv/installed-ray
 	.ci/system-packages
 	$(BIN)/pytest -q -m full
 
@@ -46,3 +46,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
 	$(BIN)/python -m compileall -q src
 	@touch $@ .venv/installed
+
+.venv/installed-ray: .venv/installed-for-tests
+	$(BIN)/python -m pip install --quiet --editable ".[ray]"
+	@touch $@

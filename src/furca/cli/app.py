@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from furca.cli.commands import agent, bench, cache, job, models, run, serve
+from furca.cli.commands import agent, bench, cache, job, models, ray, run, serve
 from furca.cli.console import complain
 from furca.core.errors import FurcaError
 
@@ -36,7 +36,7 @@ def exit_status(arguments: list[str]) -> int:
     if not arguments or (len(arguments) == 1 and arguments[0] in _GROUPS):
         arguments = [*arguments, "--help"]
     try:
-        status = commands()(arguments, prog_name="furca", standalone_mode=False)
+        status = commands()(ray.with_address(arguments), prog_name="furca", standalone_mode=False)
         sys.stdout.flush()
     except FurcaError as error:
         complain(error)

@@ -1,11 +1,13 @@
 """Runs a job in the terminal, with its progress on stderr and its envelope on stdout."""
 
+import logging
 import signal
 import sys
 import time
 from contextlib import ExitStack
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -14,6 +16,10 @@ from furca.cli.console import answer_json, complain, note, visible
 from furca.cli.progress import ProgressBar
 from furca.drivers import ChatDriver, ModelSpec, open_driver
 from furca.jobs import Job
+from furca.jobs.crew import OpenCrew
+
+if TYPE_CHECKING:
+    from furca.cluster.connection import Placement
 
 _STATUS = {"complete": 0, "failed": 1, "cancelled": 130}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -21,7 +27,13 @@ _LINE_SECONDS = 10
 _ERRORS_SHOWN = 5
 
 
-def run(job: Job, threads: int | None, memory: str | None, concurrency: int | None) -> int:
+def run(
+    job: Job,
+    threads: int | None,
+    memory: str | None,
+    concurrency: int | None,
+    placement: "Placement | None",
+) -> int:
     def open_model(name: str, **options: Any) -> ChatDriver:
         if not ModelSpec.parse(name).local:
             return open_driver(name)
@@ -32,10 +44,23 @@ def run(job: Job, threads: int | None, memory: str | None, concurrency: int | No
     note(f"Job {job.id}")
     with ExitStack() as stack:
         display = _Display(job, stack)
-        envelope = job.run(open_model=open_model, on_event=display.show, concurrency=concurrency)
+        envelope = job.run(
+            open_model=open_model,
+            on_event=display.show,
+            concurrency=concurrency,
+            open_crew=_on_ray(placement, threads, memory) if placement else None,
+        )
     answer_json(envelope)
     _advise(job, envelope)
     return _STATUS[envelope["status"]]
+
+
+def _on_ray(placement: "Placement", threads: int | None, memory: str | None) -> OpenCrew:
+    from furca.cluster.jobs import ray_crew
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("furca.cluster").setLevel(logging.INFO)
+    return partial(ray_crew, placement, threads, memory)
 
 
 def _advise(job: Job, envelope: dict[str, Any]) -> None:

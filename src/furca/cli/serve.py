@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from furca.cli.console import note
 from furca.cli.progress import ProgressBar
@@ -12,8 +13,13 @@ from furca.server.config import Config, gather
 from furca.server.offers import offer
 from furca.server.settings import is_loopback
 
+if TYPE_CHECKING:
+    from furca.cluster.connection import Placement
 
-def serve(flags: Mapping[str, object], path: Path | None) -> None:
+
+def serve(
+    flags: Mapping[str, object], path: Path | None, placement: "Placement | None" = None
+) -> None:
     config = gather(flags, os.environ, path)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("furca.server").setLevel(logging.INFO)
@@ -21,16 +27,24 @@ def serve(flags: Mapping[str, object], path: Path | None) -> None:
         with ProgressBar() as bar:
             offers = [offer(model, bar.show_bytes) for model in config.models]
         note(f"Loading {config.models[0].model}...")
-        process.run(listener, offers, config.settings, lambda url: _welcome(url, config))
+        if placement is None:
+            process.run(listener, offers, config.settings, lambda url: _welcome(url, config))
+            return
+        from furca.cluster import serving
+
+        url = process.url_of(listener)
+        serving.run(placement, config, listener, lambda cluster: _welcome(url, config, cluster))
 
 
-def _welcome(url: str, config: Config) -> None:
+def _welcome(url: str, config: Config, cluster: object = None) -> None:
     settings = config.settings
     key = "<your key>" if settings.api_keys else "none"
     lines = [f"Furca is listening on {url}", ""]
     for model in config.models:
         also = f" (also {', '.join(model.aliases)})" if model.aliases else ""
         lines.append(f"  Model      {model.model}{also}")
+    if cluster:
+        lines.append(f"  Ray        {cluster}")
     lines += [
         f"  Page       {url}/",
         f"  OpenAI     OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}",

@@ -68,7 +68,7 @@ def run(
     with closing(Models(offers, settings)) as models, closing(App(models, settings)) as app:
         next(iter(models)).load()
         logging.getLogger("uvicorn.error").addFilter(_is_news)
-        server = _Server(app, settings, lambda: on_ready(_url(listener)))
+        server = _Server(app, settings, lambda: on_ready(url_of(listener)))
         server.run([listener])
 
 
@@ -113,7 +113,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith("ASGI callable returned without")
 
 
-def _url(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

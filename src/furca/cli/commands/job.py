@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from furca.cli.commands import flags
+from furca.cli.commands import ray as on_ray
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The job's TOML file.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or `last`.")]
@@ -35,11 +36,14 @@ def run(
     threads: flags.Threads = None,
     memory: Memory = None,
     concurrency: Concurrency = None,
+    ray: on_ray.Address = None,
+    replicas: on_ray.Replicas = None,
 ) -> int:
     """Start a job, and print its envelope when it ends."""
     from furca.cli import job, job_run
 
-    return job_run.run(job.create(spec, model, out), threads, memory, concurrency)
+    placement = on_ray.placement(ray, replicas)
+    return job_run.run(job.create(spec, model, out), threads, memory, concurrency, placement)
 
 
 def resume(
@@ -51,11 +55,16 @@ def resume(
     threads: flags.Threads = None,
     memory: Memory = None,
     concurrency: Concurrency = None,
+    ray: on_ray.Address = None,
+    replicas: on_ray.Replicas = None,
 ) -> int:
     """Run a job's unfinished items."""
     from furca.cli import job, job_run
 
-    return job_run.run(job.reopen(job_id, out, failed=failed), threads, memory, concurrency)
+    placement = on_ray.placement(ray, replicas)
+    return job_run.run(
+        job.reopen(job_id, out, failed=failed), threads, memory, concurrency, placement
+    )
 
 
 def cancel(job_id: JobId) -> None:

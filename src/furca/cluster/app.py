@@ -1,0 +1,89 @@
+"""The server's application, over replicas.
+
+Keys, queues, stored responses and jobs stay here. All that one key keeps under `/furca/v1` is on
+one replica, so any of its snapshots can be restored or forked, and its limits are counted once.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.routing import request_response
+from starlette.types import ASGIApp
+
+from furca.cluster.fleet import Fleet
+from furca.cluster.link import ask
+from furca.cluster.models import ClusterModels
+from furca.cluster.relay import Relay
+from furca.cluster.replica import Forwarded
+from furca.server.app import App
+from furca.server.bodies import read_body
+from furca.server.models import Offer
+from furca.server.native.shelf import Shelf
+from furca.server.settings import Settings
+from furca.wire.protocol import Json, Reply
+
+_NATIVE = "/furca/v1/"
+_ANSWERED_HERE = ("/furca/v1/jobs", "/furca/v1/status")
+
+
+class ClusterApp(App):
+    def __init__(self, offers: Sequence[Offer], settings: Settings, fleet: Fleet) -> None:
+        super().__init__(ClusterModels(offers, settings, fleet), settings, _Shelf(settings, fleet))
+        self._fleet = fleet
+        self._metrics.add(_Gauges(fleet))
+        for route in self.routes:
+            if route.path.startswith(_NATIVE) and not route.path.startswith(_ANSWERED_HERE):
+                route.app = request_response(self._forward)  # type: ignore[arg-type]
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        for member in self._fleet.members:
+            member.link.tell("ask", "interrupt", ())
+
+    def close(self) -> None:
+        super().close()
+        self._models.close()
+
+    async def _forward(self, request: Request) -> ASGIApp:
+        body, scope = bytes(await read_body(request)), request.scope
+        asked = Forwarded(
+            scope["caller"], request.method, scope["path"], scope["query_string"], body
+        )
+        relay = partial(Relay, self._fleet, asked, scope["record"])
+        return self._converse(lambda line: relay(line).run())
+
+    def _health(self) -> Reply:
+        if not self._fleet.states:
+            return Reply.json({"status": "error", "error": "No replica is running."}, 503)
+        return super()._health()
+
+
+class _Shelf(Shelf):
+    """It stays empty, and gives the account of the replica that has a key's generations."""
+
+    def __init__(self, settings: Settings, fleet: Fleet) -> None:
+        super().__init__(settings)
+        self._fleet = fleet
+
+    def account(self, owner: str) -> Json:
+        account: Json = self._fleet.attempt(
+            lambda member: ask(member.link, "account", owner), owner=owner
+        )
+        return account
+
+
+class _Gauges(Collector):
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        gauge = partial(GaugeMetricFamily, labels=["replica"])
+        up = gauge("furca_replica_up", "1 if the replica answers.")
+        running = gauge("furca_replica_requests", "Requests that the replica has now.")
+        for member in self._fleet.members:
+            up.add_metric([str(member.number)], member.pulse is not None)
+            running.add_metric([str(member.number)], member.running)
+        yield from (up, running)

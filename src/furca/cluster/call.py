@@ -1,0 +1,135 @@
+"""A call that outlives its replica.
+
+It records each choice's tokens. Another replica reads those as it would a prompt, rebuilds the
+grammar, splitter and stop strings from them, and draws on with the same seed. That replica tells
+the whole reply from its start, and what the sink has had already is compared and left out.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+
+from furca.cluster.fleet import Fleet, Member, StoppedError
+from furca.cluster.link import Errand
+from furca.cluster.replica import Earlier, Step
+from furca.core.chat import (
+    ChatRequest,
+    ChatResponse,
+    ChoiceDelta,
+    ChoiceEvent,
+    Delta,
+    Ending,
+    Request,
+    Sink,
+    Started,
+    Stop,
+)
+from furca.core.errors import EngineError
+from furca.core.events import Token
+from furca.core.usage import Usage
+
+
+class ResumingCall:
+    def __init__(self, fleet: Fleet, name: str, request: Request, conversation: object) -> None:
+        """The request must have a seed."""
+        self._fleet = fleet
+        self._name = name
+        self._request = request
+        self._conversation = conversation
+        self._errand = Errand()
+        self._state_key: str | None = None
+        self._started: Started | None = None
+        self._tokens: defaultdict[int, list[Token]] = defaultdict(list)
+        self._events: defaultdict[int, list[ChoiceEvent]] = defaultdict(list)
+        self._deltas: list[Delta] = []
+
+    def run(self, sink: Sink) -> ChatResponse:
+        try:
+            self._fleet.attempt(
+                lambda member: self._run_on(member, sink),
+                conversation=self._conversation,
+                stopped=self._errand.stopped,
+            )
+        except StoppedError:
+            self._end_open_choices(sink)
+        return ChatResponse.fold(self._deltas)
+
+    def cancel(self) -> None:
+        self._errand.stop()
+
+    def _run_on(self, member: Member, sink: Sink) -> None:
+        earlier = Earlier(self._state_key, {n: list(each) for n, each in self._tokens.items()})
+        started_before = self._started
+        heard: Counter[int] = Counter()
+
+        def hear(message: str | Step) -> None:
+            if isinstance(message, str):
+                self._state_key = message
+            elif isinstance(delta := message.delta, Started):
+                if not started_before:
+                    self._tell(sink, delta)
+            else:
+                self._tokens[delta.choice] += message.tokens
+                heard[delta.choice] += 1
+                if self._is_new(delta, heard[delta.choice]):
+                    self._tell(sink, _as_begun(delta, started_before))
+
+        self._errand.run(member.link, hear, "generate", self._name, self._request, earlier)
+
+    def _is_new(self, delta: ChoiceDelta, number: int) -> bool:
+        told = self._events[delta.choice]
+        if self._has_ended(delta.choice):
+            return False
+        if self._errand.stopped.is_set():
+            return isinstance(delta.event, Ending)
+        if number <= len(told) and delta.event != told[number - 1]:
+            raise EngineError(
+                f"A replica was lost, and the next did not repeat the reply of {self._name} so "
+                "far. Send the request again."
+            )
+        return number > len(told)
+
+    def _has_ended(self, choice: int) -> bool:
+        return any(isinstance(event, Ending) for event in self._events[choice][-1:])
+
+    def _tell(self, sink: Sink, delta: Delta) -> None:
+        if isinstance(delta, Started):
+            self._started = delta
+        else:
+            if isinstance(delta.event, Ending) and self._errand.stopped.is_set():
+                ending = dataclasses.replace(delta.event, reason="cancelled", stop_string=None)
+                delta = ChoiceDelta(delta.choice, ending)
+            self._events[delta.choice].append(delta.event)
+        self._deltas.append(delta)
+        if sink(delta) is Stop:
+            self.cancel()
+
+    def _end_open_choices(self, sink: Sink) -> None:
+        """It was cancelled while no replica had it."""
+        request, started = self._request, self._started or Started(0)
+        if not self._started:
+            self._tell(sink, started)
+        prompts = 1 if isinstance(request, ChatRequest) else len(request.prompts)
+        for choice in range(prompts * request.n):
+            if not self._has_ended(choice):
+                usage = Usage(
+                    model=self._name,
+                    seed=request.sampling.get("seed") or 0,
+                    input_tokens=started.input_tokens,
+                    cached_tokens=started.cached_tokens,
+                    output_tokens=len(self._tokens[choice]),
+                    prefill_seconds=0,
+                    decode_seconds=0,
+                    peak_memory_pressure=0,
+                    evicted_cache=False,
+                    state_tokens=0,
+                )
+                self._tell(sink, ChoiceDelta(choice, Ending("cancelled", usage)))
+
+
+def _as_begun(delta: ChoiceDelta, started: Started | None) -> ChoiceDelta:
+    """The client is told what was cached where its request began."""
+    if not (started and isinstance(ending := delta.event, Ending)):
+        return delta
+    cached_tokens = min(started.cached_tokens, ending.usage.input_tokens)
+    usage = dataclasses.replace(ending.usage, cached_tokens=cached_tokens)
+    return ChoiceDelta(delta.choice, dataclasses.replace(ending, usage=usage))

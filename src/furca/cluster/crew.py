@@ -1,0 +1,96 @@
+"""Spreads a job's items over workers. The ledger stays with the process that runs the job."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from furca.cluster.fleet import Fleet, Member, StoppedError
+from furca.cluster.link import Errand, ask
+from furca.cluster.worker import Done, WorkerState
+from furca.core.errors import FurcaError
+from furca.jobs.calls import Calls
+from furca.jobs.crew import RunItem
+from furca.jobs.errors import JobError
+from furca.jobs.graph import Stage
+from furca.jobs.ledger import Event, Outcome, Task
+from furca.jobs.tables import MOST_CONCURRENCY
+
+
+class ClusterCrew:
+    """An item whose worker is lost runs again on another, with the same seeds."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        states: list[WorkerState] = fleet.states
+        self._fleet = fleet
+        self._errands = _Errands()
+        self._beginning = threading.Lock()
+        self.calls: Calls = self._errands
+        self.places = min(sum(state.places for state in states), MOST_CONCURRENCY)
+        self.model_digests = states[0].model_digests
+        for state in states:
+            self._check_models(state)
+
+    def flow(
+        self, stage: Stage, earlier: Mapping[str, Any], report: Callable[[Event], None]
+    ) -> RunItem:
+        def run_on(member: Member, errand: Errand, task: Task) -> Done:
+            while not isinstance(done := errand.run(member.link, report, "run", task), Done):
+                with self._beginning:
+                    if not ask(member.link, "has_begun", stage.name):
+                        self._check_models(ask(member.link, "pulse").state)  # It may be new.
+                        ask(member.link, "begin", stage.name, earlier)
+            return done
+
+        def run(task: Task) -> Outcome | None:
+            errand = self._errands.new()
+            try:
+                done = self._fleet.attempt(
+                    lambda member: run_on(member, errand, task), stopped=errand.stopped
+                )
+            except StoppedError:
+                return None
+            except FurcaError as error:
+                done = Done(None, {}, JobError.of(error))
+            finally:
+                self._errands.forget(errand)
+            self.calls.add_usage(done.usage)
+            if done.fatal:
+                self.calls.fatal = self.calls.fatal or done.fatal
+                self.calls.stop()
+            return done.outcome
+
+        return run
+
+    def _check_models(self, state: WorkerState) -> None:
+        for name, digest in self.model_digests.items():
+            if state.model_digests.get(name) != digest:
+                raise JobError(
+                    "changed", f"Workers differ in {name}. Give every node the same model."
+                )
+
+
+class _Errands(Calls):
+    """Stopping the job's calls stops the items that workers have."""
+
+    def __init__(self) -> None:
+        super().__init__({}, "")
+        self._errands: set[Errand] = set()
+
+    def new(self) -> Errand:
+        errand = Errand()
+        with self._lock:
+            self._errands.add(errand)
+        if self.stopped.is_set():
+            errand.stop()
+        return errand
+
+    def forget(self, errand: Errand) -> None:
+        with self._lock:
+            self._errands.discard(errand)
+
+    def stop(self) -> None:
+        with self._lock:
+            self.stopped.set()
+            errands, self._errands = self._errands, set()
+        for errand in errands:
+            errand.stop()

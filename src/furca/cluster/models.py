@@ -1,0 +1,91 @@
+"""The models of an ingress. Replicas hold the local ones, and it calls hosted ones itself."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from furca.cluster.driver import ClusterDriver
+from furca.cluster.fleet import Fleet
+from furca.cluster.replica import ModelState
+from furca.drivers import ChatDriver
+from furca.engine.meter import Speed
+from furca.runtime.model import Model
+from furca.runtime.pool import Status
+from furca.server.admission import Admission
+from furca.server.models import Models, Offer, Served
+from furca.server.settings import Settings
+from furca.wire.protocol import ModelCard
+
+
+class ClusterModels(Models):
+    def __init__(self, offers: Sequence[Offer], settings: Settings, fleet: Fleet) -> None:
+        self._fleet = fleet
+        super().__init__(offers, settings)
+
+    def _serve(self, offer: Offer, settings: Settings) -> Served:
+        if isinstance(offer.source, ChatDriver):
+            return super()._serve(offer, settings)
+        return _Replicated(offer, settings, self._fleet)
+
+
+class _Replicated(Served):
+    def __init__(self, offer: Offer, settings: Settings, fleet: Fleet) -> None:
+        super().__init__(offer, settings)
+        self.admission = _Admission(settings, self._states)
+        self._fleet = fleet
+
+    @contextmanager
+    def driver(self, keep_alive_seconds: float | None = None) -> Iterator[ChatDriver]:
+        """A replica loads the model for the first request that it gets, or all do for none."""
+        driver = ClusterDriver(self._fleet, self.name)
+        yield driver
+        if not driver.used:
+            self._fleet.ask_all("load", self.name, keep_alive_seconds)
+        elif keep_alive_seconds is not None:
+            self._fleet.ask_all("keep_alive", self.name, keep_alive_seconds)
+
+    def model(self) -> AbstractContextManager[Model]:
+        raise AssertionError("A route that needs the model itself is answered by a replica.")
+
+    def load(self) -> None:
+        self._fleet.ask_all("load", self.name, None)
+
+    def unload(self) -> None:
+        self._fleet.ask_all("keep_alive", self.name, 0)
+
+    def status(self) -> Status | None:
+        """Of all replicas together, as of their last pulses."""
+        if not (each := [state.status for state in self._states() if state.status]):
+            return None
+        return dataclasses.replace(
+            each[0],
+            used_bytes=sum(status.used_bytes for status in each),
+            capacity_bytes=sum(status.capacity_bytes for status in each),
+            speed=Speed(*map(sum, zip(*(status.speed for status in each), strict=True))),
+            seconds_left=max(status.seconds_left for status in each),
+            failure=next((status.failure for status in each if status.failure), None),
+        )
+
+    def card(self) -> ModelCard:
+        cards = [state.card for state in self._states()]
+        known = max(cards, key=lambda card: (card.loaded, bool(card.digest)), default=self._card)
+        return dataclasses.replace(known, created=self._card.created)
+
+    def _states(self) -> list[ModelState]:
+        return [states[self.name] for states in self._fleet.states]
+
+
+class _Admission(Admission):
+    """Its counts include the requests for kept generations, which their replicas admit."""
+
+    def __init__(self, settings: Settings, states: Callable[[], list[ModelState]]) -> None:
+        super().__init__(settings.parallel, settings.queue)
+        self._states = states
+
+    @property
+    def running(self) -> int:
+        return super().running + sum(state.running for state in self._states())
+
+    @property
+    def waiting(self) -> int:
+        return super().waiting + sum(state.waiting for state in self._states())

@@ -1,0 +1,82 @@
+"""Passes a request to the replica that has its key's generations, and the reply back."""
+
+from starlette.datastructures import MutableHeaders
+from starlette.types import Message
+
+from furca.cluster.fleet import Fleet, Member, StoppedError
+from furca.cluster.link import Errand
+from furca.cluster.replica import Forwarded
+from furca.cluster.station import LostError
+from furca.core.errors import EngineError
+from furca.server.exchange import fault_headers
+from furca.server.line import Line
+from furca.server.record import CLIENT_LEFT, Record
+from furca.wire.errors import openai_error, openai_reply
+from furca.wire.protocol import Fault, Reply, dump
+
+_LOST = (
+    "The replica that kept this key's generations and snapshots was lost, and they with it. "
+    "Start again, or upload a snapshot's file."
+)
+
+
+class Relay:
+    def __init__(self, fleet: Fleet, request: Forwarded, record: Record, line: Line) -> None:
+        self._fleet = fleet
+        self._request = request
+        self._record = record
+        self._line = line
+        self._errand = Errand()
+        self._head: Message = {}
+        self._streaming = False
+        self._ended = False
+
+    def run(self) -> None:
+        line, errand = self._line, self._errand
+        # When it is the server that stops, the replica is told so, and words the error itself.
+        line.on_interrupt(lambda: errand.stop() if line.gone else None)
+        try:
+            self._fleet.attempt(self._ask, owner=self._request.caller, stopped=errand.stopped)
+        except StoppedError:
+            self._record.status = CLIENT_LEFT
+        except Exception as error:
+            self._fail(error)
+
+    def _ask(self, member: Member) -> None:
+        try:
+            theirs: Record = self._errand.run(member.link, self._pass_on, "answer", self._request)
+        except LostError:
+            if not (self._streaming or self._ended):
+                raise  # The client has seen nothing, so another replica can answer.
+            self._fleet.refresh(member)
+            raise EngineError(_LOST) from None
+        ours = self._record
+        vars(ours).update(vars(theirs), route=ours.route, arrived=ours.arrived)
+
+    def _pass_on(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._head = message
+            return
+        line, body = self._line, message["body"]
+        headers = dict(MutableHeaders(scope=self._head))
+        self._ended = not message.get("more_body")
+        if "content-length" in headers:
+            line.reply(Reply(self._head["status"], body, headers["content-type"]), headers)
+            return
+        if not self._streaming:
+            line.open(headers["content-type"], headers, b"", lambda: b"")
+            self._streaming = True
+        line.write(lambda: body, last=self._ended)
+        if line.backed_up:
+            line.wait_for_reader()
+
+    def _fail(self, error: Exception) -> None:
+        fault = Fault.of(error, started=self._streaming)
+        self._record.failed(fault, error)
+        if self._ended:
+            return
+        if self._streaming:
+            frame = b"event: error\ndata: %s\n\n" % dump({"type": "error", **openai_error(fault)})
+            self._line.write(lambda: frame, last=True)
+        else:
+            self._line.reply(openai_reply(fault), fault_headers(fault))

@@ -1,0 +1,230 @@
+"""A replica: the server's local models, and the generations that some keys keep on them."""
+
+import asyncio
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from starlette.types import Message
+
+from furca.backends.seam import Facts
+from furca.cluster import journal
+from furca.cluster.fleet import Pulse
+from furca.cluster.station import Channel
+from furca.core.chat import ChatRequest, ChatResponse, ChoiceDelta, Delta, Request
+from furca.core.embedding import Embedded, EmbedRequest
+from furca.core.errors import EngineError
+from furca.core.events import Token
+from furca.drivers import ChatDriver, LocalDriver
+from furca.drivers.local_call import LocalCall
+from furca.runtime.pool import Status
+from furca.server.app import App
+from furca.server.config import Config
+from furca.server.models import Models, Offer, Served
+from furca.server.offers import offer
+from furca.server.record import Record
+from furca.server.settings import Settings
+from furca.wire.protocol import Json, ModelCard
+
+
+class ModelState(NamedTuple):
+    card: ModelCard
+    status: Status | None
+    running: int
+    """Like `waiting`, of the requests for kept generations, which only the replica admits."""
+    waiting: int
+
+
+class Step(NamedTuple):
+    """A delta, and the tokens of its choice since the last one."""
+
+    delta: Delta
+    tokens: Sequence[Token]
+
+
+class Earlier(NamedTuple):
+    """How far a generation got on a replica that was lost."""
+
+    state_key: str | None
+    tokens: Mapping[int, Sequence[Token]]
+
+
+@dataclass(frozen=True)
+class Forwarded:
+    """A request that the ingress has let in."""
+
+    caller: str
+    method: str
+    path: str
+    query: bytes
+    body: bytes
+
+
+class Replica:
+    """The service of a `Station`. Methods that take a channel are errands."""
+
+    def __init__(self, offers: Sequence[Offer], settings: Settings) -> None:
+        self._models = Models(offers, settings)
+        self._keeper = _Keeper(self._models, dataclasses.replace(settings, jobs=()))
+        try:
+            next(served for served in self._models if served.local).load()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        offers = [
+            offer(model)
+            if model.spec.local
+            else Offer(ModelCard(name=model.model, created=0), _Hosted(), model.aliases)
+            for model in config.models
+        ]
+        return cls(offers, config.settings)
+
+    def warm(self) -> None:
+        """Being made is all there is to it."""
+
+    def pulse(self) -> Pulse:
+        return Pulse({each.name: _state(each) for each in self._models}, journal.take())
+
+    def load(self, name: str, keep_alive_seconds: float | None) -> None:
+        with self._driver(name, keep_alive_seconds):
+            pass
+
+    def keep_alive(self, name: str, seconds: float) -> None:
+        if seconds == 0:
+            self._models.find(name).unload()
+        elif self._models.find(name).status():
+            self.load(name, seconds)
+
+    def facts(self, name: str) -> Facts:
+        with self._driver(name) as driver:
+            return driver.facts
+
+    def count_tokens(self, name: str, request: ChatRequest) -> int:
+        with self._driver(name) as driver:
+            return driver.count_tokens(request)
+
+    def check(self, name: str, request: Request) -> None:
+        with self._driver(name) as driver:
+            _prepare(driver, request)
+
+    def generate(self, channel: Channel, name: str, request: Request, earlier: Earlier) -> None:
+        """Sends the model's state key, and then steps."""
+        with self._driver(name) as driver:
+            state_key = driver.facts.identity.state_key
+            if earlier.state_key not in (None, state_key):
+                raise EngineError(
+                    f"A replica was lost, and the next has another copy of {name}, so the reply "
+                    "cannot go on. Give every node the same weights and version of Furca."
+                )
+            channel.send(state_key)
+            call = _prepare(driver, request)
+            call.take_up(earlier.tokens)
+            sent = Counter({choice: len(tokens) for choice, tokens in earlier.tokens.items()})
+
+            def sink(delta: Delta) -> None:
+                tokens = []
+                if isinstance(delta, ChoiceDelta):
+                    tokens = call.tokens(delta.choice, sent[delta.choice])
+                    sent[delta.choice] += len(tokens)
+                channel.send(Step(delta, tokens))
+
+            channel.on_stop(call.cancel)
+            call.run(sink)
+
+    def embed(self, channel: Channel, name: str, request: EmbedRequest) -> Embedded:
+        """Sends None between pieces of the work."""
+
+        def check() -> None:
+            if channel.stopped:
+                raise EngineError("The embedding was cancelled.")
+            channel.send(None)
+
+        with self._driver(name) as driver:
+            return driver.embed(request, check)
+
+    def answer(self, channel: Channel, request: Forwarded) -> Record:
+        """Sends the ASGI messages of the reply."""
+        return asyncio.run(self._keeper.answer(channel, request))
+
+    def account(self, caller: str) -> Json:
+        return self._keeper.account(caller)
+
+    def interrupt(self) -> None:
+        self._keeper.interrupt()
+
+    def close(self) -> None:
+        self._keeper.close()
+        self._models.close()
+
+    @contextmanager
+    def _driver(self, name: str, keep_alive_seconds: float | None = None) -> Iterator[LocalDriver]:
+        with self._models.find(name).driver(keep_alive_seconds) as driver:
+            assert isinstance(driver, LocalDriver)
+            yield driver
+
+
+class _Keeper(App):
+    """The server's own routes, with no socket and no gate. Each request has its own event loop."""
+
+    async def answer(self, channel: Channel, request: Forwarded) -> Record:
+        loop, record = asyncio.get_running_loop(), Record(request.method)
+        arriving: asyncio.Queue[Message] = asyncio.Queue()
+        arriving.put_nowait({"type": "http.request", "body": request.body})
+
+        def hang_up() -> None:
+            with suppress(RuntimeError):  # The request has ended, and its loop with it.
+                loop.call_soon_threadsafe(arriving.put_nowait, {"type": "http.disconnect"})
+
+        async def send(message: Message) -> None:
+            channel.send(message)
+
+        scope = {
+            "type": "http",
+            "method": request.method,
+            "path": request.path,
+            "query_string": request.query,
+            "headers": [],
+            "caller": request.caller,
+            "record": record,
+        }
+        channel.on_stop(hang_up)
+        await self._route(scope, arriving.get, send)
+        return record
+
+    def account(self, caller: str) -> Json:
+        return self._shelf.account(caller)
+
+    def interrupt(self) -> None:
+        for line in list(self._lines):
+            line.interrupt()
+
+
+class _Hosted(ChatDriver):
+    """Holds the name of a hosted model, which the ingress calls itself."""
+
+    id = "hosted"
+
+    def complete(self, request: ChatRequest) -> ChatResponse:
+        raise AssertionError("A replica is asked only for local models.")
+
+
+def _prepare(driver: LocalDriver, request: Request) -> LocalCall:
+    if isinstance(request, ChatRequest):
+        call = driver.prepare(request)
+    else:
+        call = driver.prepare_completion(request)
+    assert isinstance(call, LocalCall)
+    return call
+
+
+def _state(served: Served) -> ModelState:
+    if status := served.status():  # This is sent every second, so it leaves out what is large.
+        facts = dataclasses.replace(status.facts, tokenizer_definition=None, tokenizer_config={})
+        status = dataclasses.replace(status, facts=facts)
+    return ModelState(served.card(), status, served.admission.running, served.admission.waiting)

@@ -1,0 +1,99 @@
+"""A worker: a job's spec and models, on which it runs the items that it is sent."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from furca.cluster import journal
+from furca.cluster.fleet import Pulse
+from furca.cluster.station import Channel
+from furca.drivers import ChatDriver, ModelSpec, open_driver
+from furca.jobs.crew import OpenModel, local_crew
+from furca.jobs.errors import JobError
+from furca.jobs.ledger import Outcome, Task
+from furca.jobs.spec import Spec, load_spec
+
+_SHARE = "Every node must see the job's files at the same paths."
+
+
+@dataclass(frozen=True)
+class Order:
+    """Enough for a worker to read the same spec, with the same grants."""
+
+    path: Path
+    model: str | None
+    digests: Mapping[str, str]
+    cache_scope: str
+    loading: Mapping[str, Any]
+    """Options for local models that change no result."""
+
+    @classmethod
+    def of(cls, spec: Spec, cache_scope: str, **loading: Any) -> Self:
+        return cls(spec.path, spec.chosen_model, spec.digests, cache_scope, loading)
+
+    def open_model(self, name: str, **options: Any) -> ChatDriver:
+        return open_driver(name, **options, **(self.loading if ModelSpec.parse(name).local else {}))
+
+
+class WorkerState(NamedTuple):
+    places: int
+    model_digests: Mapping[str, str]
+
+
+class Done(NamedTuple):
+    outcome: Outcome | None
+    usage: Mapping[str, Counter[str]]
+    """Of any of the worker's items, since one last ended."""
+    fatal: JobError | None
+
+
+class Worker:
+    """The service of a `Station`."""
+
+    def __init__(self, order: Order, open_model: OpenModel | None = None) -> None:
+        spec = _same_spec(order)
+        self._stages = {stage.name: stage for stage in spec.stages}
+        self._earlier: dict[str, Mapping[str, Any]] = {}
+        self._held = ExitStack()
+        self._crew = self._held.enter_context(
+            local_crew(spec, spec.models, open_model or order.open_model, order.cache_scope)
+        )
+
+    def warm(self) -> None:
+        """Being made is all there is to it."""
+
+    def pulse(self) -> Pulse:
+        return Pulse(WorkerState(self._crew.places, self._crew.model_digests), journal.take())
+
+    def has_begun(self, stage: str) -> bool:
+        return stage in self._earlier
+
+    def begin(self, stage: str, earlier: Mapping[str, Any]) -> None:
+        """The outputs of earlier stages can be large, so they do not come with each item."""
+        self._earlier = {stage: earlier}
+
+    def run(self, channel: Channel, task: Task) -> Done | None:
+        """Sends the item's progress. None if its stage has not been begun here."""
+        if (earlier := self._earlier.get(task.stage)) is None:
+            return None
+        calls = self._crew.calls
+        channel.on_stop(calls.stop)  # An item is stopped only when its whole job is.
+        outcome = self._crew.flow(self._stages[task.stage], earlier, channel.send)(task)
+        return Done(outcome, dict(calls.take_usage()), calls.fatal)
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def _same_spec(order: Order) -> Spec:
+    try:
+        spec = load_spec(order.path, model=order.model)
+    except JobError as error:
+        raise JobError(error.code, f"A worker cannot use the spec. {error} {_SHARE}") from None
+    ours, theirs = spec.digests, order.digests
+    if changed := [name for name in {**theirs, **ours} if ours.get(name) != theirs.get(name)]:
+        raise JobError("changed", f"On a worker, {changed[0]} is not the same. {_SHARE}")
+    return spec
