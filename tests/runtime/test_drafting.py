@@ -8,8 +8,9 @@ import pytest
 import furca
 from furca.testing import scripted
 from tests import tiny
+from tests.families import write_family
 from tests.runtime.speculating import assert_holds_nothing, outcome
-from tests.runtime.test_speculation import start, stiffen
+from tests.runtime.test_speculation import start
 from tests.runtime.test_tools import PICK, call
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -95,20 +96,21 @@ def load(folder, **options):
     return furca.load(folder, threads=1, **{"memory": "8MB"} | options)
 
 
-@pytest.mark.parametrize("stiff", [False, True])
+@pytest.mark.parametrize("recurrent", [False, True])
 @pytest.mark.parametrize("temperature", [0, 0.3])
-def test_a_draft_model_drafts_what_no_ngram_can(tiny_folder, clock, temperature, stiff):
+def test_a_draft_model_drafts_what_no_ngram_can(tmp_path, clock, temperature, recurrent):
+    folder = write_family(tmp_path, "qwen3_5") if recurrent else tiny.write_model(tmp_path)
     options = {"prompt": tiny.tokens(300), "temperature": temperature, "repetition_penalty": 2}
     with (
-        clock.watch(load(tiny_folder, quant="q4", speculate=False), step=0.05) as draft,
-        clock.watch(load(tiny_folder, speculate=draft)) as model,
-        load(tiny_folder, speculate=False) as plain,
+        clock.watch(load(folder, quant="q4", speculate=False), step=0.05) as draft,
+        clock.watch(load(folder, speculate=draft)) as model,
+        load(folder, speculate=False) as plain,
+        clock.watch(load(folder)) as ngrams,
     ):
-        if stiff:
-            stiffen(draft)
         generation = start(model, **options).run()
         assert outcome(generation) == outcome(start(plain, **options).run())
-        assert generation.usage.accepted_tokens > 20
+        unaided = start(ngrams, **options).run().usage.accepted_tokens
+        assert generation.usage.accepted_tokens > unaided + 10
         assert_holds_nothing(model)
         assert_holds_nothing(draft)
 

@@ -10,6 +10,7 @@ from furca import Capture, steer
 from furca.capture import CaptureBudget, Lens, Schedule
 from furca.core.events import Finished, Prefill
 from tests import tiny
+from tests.families import CONFIGS, write_family
 from tests.runtime.probing import EVERYTHING, records_of
 from tests.runtime.speculating import assert_holds_nothing, outcome
 
@@ -20,30 +21,23 @@ def start(model, prompt=PROMPT, **options):
     return model.start(prompt, **{"max_tokens": 70, "seed": 1, "ignore_eos": True} | options)
 
 
-def stiffen(model):
-    """As a recurrent model's, its state can now be resumed only at its end."""
-    backend = model._host.backend
-    truncate = backend.truncate
-    backend.resume_point = lambda state, length: state.length if length >= state.length else 0
-
-    def cut(state, length):
-        assert length == backend.resume_point(state, length)
-        truncate(state, length)
-
-    backend.truncate = cut
+@pytest.fixture(scope="module", params=["plain attention", "gemma3", "qwen3_5"])
+def folder(request, tiny_folder, tmp_path_factory):
+    """Gemma's layers slide, and Qwen3.5's are recurrent."""
+    if request.param not in CONFIGS:
+        return tiny_folder
+    return write_family(tmp_path_factory.mktemp(request.param), request.param)
 
 
 @pytest.fixture
-def plain(tiny_folder):
-    with furca.load(tiny_folder, threads=1, memory="8MB", speculate=False) as model:
+def plain(folder):
+    with furca.load(folder, threads=1, memory="8MB", speculate=False) as model:
         yield model
 
 
-@pytest.fixture(params=["rewindable", "stiff"])
-def fast(request, tiny_folder, clock):
-    with furca.load(tiny_folder, threads=1, memory="8MB") as model:
-        if request.param == "stiff":
-            stiffen(model)
+@pytest.fixture
+def fast(folder, clock):
+    with furca.load(folder, threads=1, memory="8MB") as model:
         yield clock.watch(model)
 
 
@@ -205,7 +199,7 @@ def test_captures_and_interventions(compare):
 
 def test_a_capture_budget_runs_out_at_the_same_token(compare):
     def scenario(model):
-        budget = CaptureBudget(total_bytes=(40 + 30) * 96 * 4)
+        budget = CaptureBudget(total_bytes=(40 + 30) * model.points["final_norm"].shape[0] * 4)
         generation = start(model, capture=[Capture("final_norm")], capture_budget=budget)
         with pytest.raises(furca.BudgetError):
             generation.run()
@@ -214,12 +208,12 @@ def test_a_capture_budget_runs_out_at_the_same_token(compare):
     compare(scenario, lambda each: (outcome(each), records_of(each)))
 
 
-def test_short_memory_costs_drafts_and_never_bits(plain, tiny_folder, clock):
+def test_short_memory_costs_drafts_and_never_bits(plain, folder, clock):
     def scenario(model):
         return model.run(start(model, tiny.tokens(40, salt=n)) for n in range(4))
 
-    pages = 7 * start(plain, [1]).estimate().growth_bytes
-    with clock.watch(furca.load(tiny_folder, threads=1, memory=pages)) as model:
+    pages = 2 * start(plain).estimate(70).growth_bytes
+    with clock.watch(furca.load(folder, threads=1, memory=pages, context=112)) as model:
         scenario(model)
         generations = scenario(model)
         assert list(map(outcome, generations)) == list(map(outcome, scenario(plain)))

@@ -56,7 +56,8 @@ class Engine:
             return
         # Those that are ahead use that up first, so that all meet again in the next batch.
         if ahead := [(slot, slot.lookahead) for slot in runnable if slot.lookahead]:
-            with self.meter.step([1] * len(ahead)):
+            # The step that ran a draft has counted the token of its first row.
+            with self.meter.step(1 for _, lookahead in ahead if lookahead.used_rows):
                 for slot, lookahead in ahead:
                     self._verify(slot, lookahead)
             return

@@ -29,16 +29,25 @@ def agent(
     threads: flags.Threads = None,
     context: flags.Context = None,
     memory: flags.Memory = None,
+    speculate: flags.Speculate = None,
+    draft: flags.Draft = None,
 ) -> None:
     """Do a task with this folder's files and MCP tools. On a terminal with no prompt, chat."""
     from furca.cli import agent as command
+    from furca.cli.options import speculation
 
     options = command.AgentOptions(
         model=model,
         servers=mcp or [],
         files=not no_files,
         asks=not yes,
-        loading={"quant": quant, "threads": threads, "context": context, "memory": memory},
+        loading={
+            "quant": quant,
+            "threads": threads,
+            "context": context,
+            "memory": memory,
+            "speculate": speculation(speculate, draft),
+        },
         settings={
             "system": system,
             "max_steps": max_steps,

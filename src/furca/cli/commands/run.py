@@ -15,6 +15,8 @@ def run(
     threads: flags.Threads = None,
     context: flags.Context = None,
     memory: flags.Memory = None,
+    speculate: flags.Speculate = None,
+    draft: flags.Draft = None,
     disk_cache: Annotated[
         bool, typer.Option("--disk-cache", help="Reuse prompts across runs.")
     ] = False,
@@ -37,7 +39,7 @@ def run(
     from furca.cli import run as command
     from furca.cli.options import LoadOptions, RunOptions, reply_rules
 
-    loading = LoadOptions(model, quant, threads, context, memory, disk_cache)
+    loading = LoadOptions(model, quant, threads, context, memory, disk_cache, speculate, draft)
     reply = RunOptions(
         system=system,
         max_tokens=max_tokens,
@@ -50,4 +52,6 @@ def run(
             "seed": seed,
         },
     )
-    command.run(prompt, loading, reply, images=image or (), save=save, resume=resume, as_json=as_json)
+    command.run(
+        prompt, loading, reply, images=image or (), save=save, resume=resume, as_json=as_json
+    )

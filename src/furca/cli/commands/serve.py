@@ -29,6 +29,8 @@ def serve(
     memory: Annotated[
         str | None, typer.Option(help="For each model's state and cache, such as 2GB.")
     ] = None,
+    speculate: flags.Speculate = None,
+    draft: flags.Draft = None,
     no_disk_cache: Annotated[
         bool, typer.Option("--no-disk-cache", help="Keep no prompts across restarts.")
     ] = False,
@@ -39,6 +41,7 @@ def serve(
 ) -> None:
     """Serve models to OpenAI, Anthropic and Ollama clients."""
     from furca.cli import serve as command
+    from furca.cli.options import speculation
 
     given = {
         "models": model or None,
@@ -51,6 +54,7 @@ def serve(
         "threads": threads,
         "context": context,
         "memory": memory,
+        "speculate": speculation(speculate, draft),
         "disk_cache": False if no_disk_cache else None,
         "parallel": parallel,
         "queue": queue,
