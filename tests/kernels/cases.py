@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from furca.backends.native.graph import Code, Format, Pooling
+from tests.kernels.layer_cases import LAYER_CASES
 from tests.kernels.programs import Sketch, as_bf16
 
 ROUNDING = 2.0**-24
@@ -205,6 +206,7 @@ def pooling(isa, mode, unit):
 
 
 CASES = {
+    **LAYER_CASES,
     **{f"packing {f.name}": partial(packing, matrix_format=f) for f in Format},
     **{f"fullest sums {f.name}": partial(fullest_sums, matrix_format=f) for f in Format},
     **{

@@ -9,6 +9,7 @@ from furca.core.sampling import Sampling
 from furca.engine.sampler import Sampler
 from tests import tiny
 from tests.backends.support import native, read
+from tests.families import write_family
 
 # A change that alters a bit raises NUMERICS_VERSION and adds a row. Never edit a row: stored
 # state of that version would be reused with other arithmetic.
@@ -58,3 +59,12 @@ def model_hash(folder, quant, threads=2):
         rows = [result[0] for result in backend.run(batch[:-1]) + backend.run(batch[-1:])]
         digest.update(b"".join(row.tobytes() for row in rows))
     return digest.hexdigest()[:32]
+
+
+def family_hash(folder, family, quant="q8", threads=2):
+    """A prompt past the window, and then two branches of it in one step."""
+    backend = native(write_family(folder, family), quant, threads, memory_bytes=1 << 20)
+    state = backend.open()
+    logits = read(backend, state, tiny.tokens(77), chunk=70)
+    branches = backend.run([Work(backend.fork(state), [1, 2, 3], 2), Work(state, [4], 1)])
+    return hashlib.sha256(b"".join(rows.tobytes() for rows in [logits, *branches])).hexdigest()[:32]

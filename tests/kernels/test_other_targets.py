@@ -7,9 +7,10 @@ import pytest
 
 from furca import _core
 from tests.backends.support import QUANTS, assert_same_bits
+from tests.families import CONFIGS
 from tests.kernels.builds import DRIVER, build, run
 from tests.kernels.cases import CASES
-from tests.kernels.pinned import PINNED, model_hash
+from tests.kernels.pinned import PINNED, family_hash, model_hash
 from tests.kernels.remote_core import core_replaced_by
 
 pytestmark = pytest.mark.full
@@ -58,6 +59,13 @@ def test_the_pinned_hash(command, quant, tmp_path):
     with core_replaced_by(command) as remote:
         assert model_hash(tmp_path, quant) == PINNED[quant]
     assert remote.called == {"pack", "run", "draw", "log_normalizer"}
+
+
+@pytest.mark.parametrize("family", CONFIGS)
+def test_every_architecture(command, family, tmp_path):
+    with core_replaced_by(command):
+        remote = family_hash(tmp_path / "remote", family)
+    assert remote == family_hash(tmp_path / "here", family)
 
 
 def test_every_operation(command):

@@ -5,7 +5,7 @@ import pytest
 
 from furca import _core
 from tests.kernels.builds import DRIVER, REPOSITORY, build, run
-from tests.kernels.pinned import PINNED, model_hash
+from tests.kernels.pinned import PINNED, family_hash, model_hash
 from tests.kernels.remote_core import core_replaced_by
 
 pytestmark = pytest.mark.full
@@ -34,6 +34,7 @@ def test_the_kernel_tests_pass_under_asan_and_ubsan(tmp_path):
         "PYTHONMALLOC": "malloc",
     }
     tests = [f"tests/kernels/test_{name}.py" for name in ("operations", "refusals", "exactness")]
+    tests.append("tests/kernels/test_exact_families.py")
     arguments = ["-qx", "--capture=sys", "-k", "not chunks and not companions", *tests]
     command = [sys.executable, "-c", _PYTEST_ON_ANOTHER_CORE, module, *arguments]
     run(*command, cwd=REPOSITORY, env=environment)
@@ -44,3 +45,5 @@ def test_threads_do_not_race(tmp_path):
     build(DRIVER, tmp_path / "build", CMAKE_C_COMPILER="gcc", CMAKE_C_FLAGS_RELEASE=flags)
     with core_replaced_by([tmp_path / "build" / "driver", _core.instruction_sets()[0]]):
         assert model_hash(tmp_path / "model", "q8", threads=4) == PINNED["q8"]
+        raced = family_hash(tmp_path / "raced", "qwen3_5_moe", threads=4)
+    assert raced == family_hash(tmp_path / "here", "qwen3_5_moe")

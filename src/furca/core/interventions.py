@@ -1,11 +1,12 @@
 """Edits to a model's activations, as plain data."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from furca.core.checks import real_number
+from furca.core.checks import real_number, whole_number
 from furca.core.errors import InvalidInputError
 from furca.core.schedule import ALWAYS, When, as_schedule
 
@@ -81,7 +82,34 @@ class Mask(_VectorEdit):
             raise InvalidInputError(f"The vector of Mask at {self.point} must be true or false.")
 
 
-Intervention: TypeAlias = Zero | Scale | Add | Replace | Mask
+@dataclass(frozen=True)
+class _ExpertEdit(_Edit):
+    """Its point is a router, such as `layers.3.router`."""
+
+    experts: Any
+    """Their ids. They are kept as a sorted tuple."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        what = f"{type(self).__name__} at {self.point}"
+        given = list(islice(self.experts, 4097)) if np.iterable(self.experts) else []
+        if not 0 < len(given) <= 4096:
+            raise InvalidInputError(f"{what} needs a list of 1 to 4,096 ids of experts.")
+        ids = {whole_number(f"An expert's id in {what}", each, 0) for each in given}
+        vars(self)["experts"] = tuple(sorted(ids))
+
+
+@dataclass(frozen=True)
+class ExcludeExperts(_ExpertEdit):
+    """Never choose these experts. The next best take their places."""
+
+
+@dataclass(frozen=True)
+class ForceExperts(_ExpertEdit):
+    """Always choose these experts, unless they are excluded. The best fill any places left."""
+
+
+Intervention: TypeAlias = Zero | Scale | Add | Replace | Mask | ExcludeExperts | ForceExperts
 
 INTERVENTIONS: dict[str, type[Intervention]] = {
     "zero": Zero,
@@ -89,4 +117,6 @@ INTERVENTIONS: dict[str, type[Intervention]] = {
     "add": Add,
     "replace": Replace,
     "mask": Mask,
+    "exclude_experts": ExcludeExperts,
+    "force_experts": ForceExperts,
 }

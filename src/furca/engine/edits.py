@@ -12,9 +12,18 @@ from numpy.typing import NDArray
 from furca.backends.seam import Tap
 from furca.core.captures import Point
 from furca.core.errors import InvalidInputError
-from furca.core.interventions import Add, Intervention, Mask, Replace, Scale, Zero
+from furca.core.interventions import (
+    Add,
+    ExcludeExperts,
+    ForceExperts,
+    Intervention,
+    Mask,
+    Replace,
+    Scale,
+    Zero,
+)
 from furca.core.schedule import as_schedule
-from furca.engine.points import Points, find, listed
+from furca.engine.points import Points, find, find_overrides, listed
 from furca.engine.timeline import Timeline
 
 
@@ -82,7 +91,8 @@ def _runs(eras: tuple[Era, ...], timeline: Timeline, chunk: range) -> Iterator[t
 
 
 def _resolved(intervention: Intervention, known: Points) -> _Edit:
-    points = find(intervention.point, known)
+    is_routing = isinstance(intervention, ExcludeExperts | ForceExperts)
+    points = (find_overrides if is_routing else find)(intervention.point, known)
     action: Literal["multiply", "add", "set"]
     match intervention:
         case Zero():
@@ -95,6 +105,8 @@ def _resolved(intervention: Intervention, known: Points) -> _Edit:
             action, values = "set", np.array(vector, np.float32)
         case Mask(vector=vector):
             action, values = "multiply", np.array(vector, np.float32)
+        case ExcludeExperts() | ForceExperts():
+            action, values = "add", _override(intervention, points[0])
         case _:
             assert_never(intervention)
     for point in points:
@@ -105,3 +117,16 @@ def _resolved(intervention: Intervention, known: Points) -> _Edit:
             )
     digest = hashlib.sha256(f"{intervention.point} {action} ".encode() + values.tobytes())
     return _Edit(intervention, points, action, values, digest.digest())
+
+
+def _override(edit: ExcludeExperts | ForceExperts, point: Point) -> NDArray[np.float32]:
+    """Overrides add, so an exclusion outweighs any forcing, whatever their order."""
+    (count,) = point.shape
+    if edit.experts[-1] >= count:
+        raise InvalidInputError(
+            f"{edit.point} has experts 0 to {count - 1}, "
+            f"but {type(edit).__name__} names a higher id."
+        )
+    values = np.zeros(count, np.float32)
+    values[list(edit.experts)] = 1 if isinstance(edit, ForceExperts) else -np.inf
+    return values

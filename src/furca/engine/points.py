@@ -4,6 +4,7 @@ import difflib
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -26,6 +27,19 @@ def find(name: str, points: Points) -> list[Point]:
     if found := [point for point in points.values() if _LAYER.sub("*", point.name) == name]:
         return found
     raise InvalidInputError(f"There is no point {reprlib.repr(name)}. {_hint(name[:100], points)}")
+
+
+def find_overrides(router: str, points: Points) -> list[Point]:
+    """Where the choices of the routers of that name can be overridden."""
+    routers = {
+        name.removesuffix(".override"): point
+        for name, point in points.items()
+        if name.endswith(".router.override")
+    }
+    if points and not routers:
+        raise InvalidInputError("This model has no experts to exclude or force.")
+    found = find(router, {name: replace(point, name=name) for name, point in routers.items()})
+    return [routers[each.name] for each in found]
 
 
 def listed(name: str, plan: object, kind: Any, what: str) -> tuple[Any, ...]:

@@ -74,6 +74,7 @@ SCHEMAS: dict[str, Json] = {
             predictions=_WHEN,
             factor=_NUMBER,
             vector=_list_of({"type": ["number", "boolean"]}),
+            experts=_list_of(_WHOLE),
         )
     ),
     "capture_budget": _object(
