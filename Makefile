@@ -6,7 +6,7 @@ CORE := pyproject.toml CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export PROMPT
 
-.PHONY: run lint test test-full bench
+.PHONY: run lint test test-full check-installs check-lowest fuzz bench
 
 run: .venv/installed
 	@$(BIN)/furca run "$$PROMPT" </dev/null
@@ -23,6 +23,16 @@ test: lint
 test-full: .venv/installed-for-tests .venv/installed-ray
 	.ci/system-packages
 	$(BIN)/pytest -q -m full
+
+check-installs: .venv/installed-for-tests
+	.ci/system-packages
+	$(BIN)/pytest -q tests/test_install.py
+
+check-lowest: .venv/installed-for-tests
+	.ci/lowest
+
+fuzz: .venv/installed-for-tests
+	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 bench: .venv/installed-for-tests
 	$(BIN)/python -m benchmarks.speed

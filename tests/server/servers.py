@@ -48,13 +48,13 @@ def fill(lines):
 
 
 class Server:
-    def __init__(self, command, environment=None):
+    def __init__(self, command, environment=None, python=sys.executable):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         inherited = {k: v for k, v in os.environ.items() if k == "FURCA_HOME" or "FURCA" not in k}
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, *map(str, command)],
+                [python, *map(str, command)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
