@@ -62,7 +62,7 @@ def test_edited_weights_decide_which_experts_run(model):
 def test_a_file_holds_the_edits_and_when_they_applied(model, tmp_path):
     edits = [
         ExcludeExperts(ROUTER, [0, 1]),
-        ForceExperts(ROUTER, np.array([5]), predictions=range(6, 12)),
+        ForceExperts(ROUTER, np.array([2, 3, 4]), predictions=[7]),
     ]
     generation = start(model, PROMPT, interventions=edits)
     for _ in range(3):
