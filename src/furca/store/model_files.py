@@ -10,6 +10,7 @@ from furca.store.text_files import read_json
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
+PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
@@ -29,6 +30,7 @@ _DESCRIPTIONS = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    PREPROCESSOR,
     *ENCODER_FILES,
     PROMPTS,
 )

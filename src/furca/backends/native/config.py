@@ -15,6 +15,7 @@ from furca.backends.native.architectures.qwen3_5 import Qwen35, Qwen35Moe
 from furca.backends.native.architectures.qwen3_moe import Qwen3Moe
 from furca.backends.native.graph import Graph
 from furca.backends.native.options import Options
+from furca.backends.native.vision import config as smolvlm
 from furca.core.errors import UnsupportedError
 from furca.store.text_files import read_json
 
@@ -81,6 +82,7 @@ class Config:
     head: str = "lm_head"
     spare: tuple[str, ...] = ()
     """How the names of tensors that may go unused start."""
+    vision: smolvlm.VisionConfig | None = None
 
     @property
     def embeddings(self) -> str:
@@ -106,6 +108,8 @@ class Config:
 def read_config(folder: Path) -> Config:
     path = folder / "config.json"
     options = Options(read_json(path), str(path))
+    if options.raw("model_type") == smolvlm.FAMILY:
+        return _read_smolvlm(folder, options)
     kind = _family(options)[1]
     if not (kind.MULTIMODAL and options.has("text_config")):
         return read_options(options)
@@ -143,6 +147,20 @@ def read_options(options: Options) -> Config:
     )
 
 
+def _read_smolvlm(folder: Path, options: Options) -> Config:
+    text, tower = read_options(smolvlm.text_options(options)), options.section("vision_config")
+    vision = smolvlm.read_vision_config(folder, options, tower, text.width, text.vocabulary_size)
+    unread = (*options.unread(HARMLESS), *text.unknown_options, *tower.unread(HARMLESS))
+    return dataclasses.replace(
+        text,
+        family=smolvlm.FAMILY,
+        unknown_options=tuple(key for key in unread if key not in smolvlm.IGNORED),
+        prefix=smolvlm.TEXT_MODEL,
+        spare=(f"{smolvlm.TOWER}.", f"{smolvlm.CONNECTOR}."),
+        vision=vision,
+    )
+
+
 def _family(options: Options) -> tuple[str, type[Decoder]]:
     given = options.raw("model_type")
     name = given.removesuffix("_text") if isinstance(given, str) else ""
@@ -150,8 +168,8 @@ def _family(options: Options) -> tuple[str, type[Decoder]]:
         raise UnsupportedError(
             f"{options.source} describes the architecture {given!r} "
             f"({options.raw('architectures')}), which the native backend lacks. It runs "
-            f"{', '.join(_FAMILIES)}, and embeds with bert. Use a GGUF of the model, as "
-            "owner/repo:QUANT or a .gguf file, after pip install 'furca[gguf]'."
+            f"{', '.join(_FAMILIES)} and {smolvlm.FAMILY}, and embeds with bert. Use a GGUF of "
+            "the model, as owner/repo:QUANT or a .gguf file, after pip install 'furca[gguf]'."
         )
     return name, _FAMILIES[name][0]
 

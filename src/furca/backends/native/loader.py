@@ -1,6 +1,7 @@
 """From a model's name to a running native backend."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 import warnings
@@ -19,6 +20,9 @@ from furca.backends.native.memory import plan_memory
 from furca.backends.native.packing import Packer, check_tensors, packed_path
 from furca.backends.native.program import NUMERICS_VERSION, Program, lay_out
 from furca.backends.native.text_facts import TextFacts
+from furca.backends.native.vision import siglip
+from furca.backends.native.vision.backend import SeeingBackend
+from furca.backends.native.vision.loader import load_tower, vision_digest
 from furca.backends.seam import Facts, Identity, Loaded
 from furca.core.checks import known_names, whole_number
 from furca.core.errors import FurcaWarning
@@ -61,6 +65,16 @@ def describe(config: Config, quant: str) -> Program:
     return lay_out(graph)
 
 
+def vision_programs(config: Config, quant: str) -> tuple[Program, ...]:
+    return siglip.describe(config.vision, quant) if config.vision else ()
+
+
+def with_vision_weights(program: Program, config: Config, quant: str) -> Program:
+    """For counting memory."""
+    more = sum(each.weight_bytes for each in vision_programs(config, quant))
+    return dataclasses.replace(program, weight_bytes=program.weight_bytes + more)
+
+
 def load_native(
     name: str | os.PathLike[str],
     *,
@@ -82,7 +96,8 @@ def load_native(
             _check(folder)
             return
         config = read_config(folder)
-        plan_memory(str(name), describe(config, quant), config.context, context, memory_bytes)
+        whole = with_vision_weights(describe(config, quant), config, quant)
+        plan_memory(str(name), whole, config.context, context, memory_bytes)
 
     model = find_model(name, download=download, progress=progress, check=refuse_before_download)
     if is_encoder(model.folder):
@@ -94,9 +109,10 @@ def load_native(
     with Checkpoint(model.folder) as checkpoint:
         config = config.located(checkpoint.shapes)
         program = _settle_program(model, config, checkpoint, quant)
-        plan = plan_memory(model.name, program, config.context, context, memory_bytes)
+        whole = with_vision_weights(program, config, quant)
+        plan = plan_memory(model.name, whole, config.context, context, memory_bytes)
         check_tensors(model, program, checkpoint, config.is_spare)
-        weights = Packer(
+        packer = Packer(
             model=model,
             checkpoint=checkpoint,
             program=program,
@@ -104,11 +120,15 @@ def load_native(
             isa=isa,
             threads=threads,
             progress=progress,
-        ).weights()
+        )
+        weights = packer.weights()
+        tower = load_tower(config.vision, packer) if config.vision else None
     if unapplied := [*config.unknown_options, *text.unapplied_options]:
         message = f"{model.name} sets options that Furca does not apply: {', '.join(unapplied)}."
         warnings.warn(message, FurcaWarning, stacklevel=3)
     state_key = hashlib.sha256(f"{weights.checkpoint_digest} {program.digest}".encode())
+    if config.vision:
+        state_key.update(vision_digest(config.vision, quant))
     facts = Facts(
         identity=Identity(
             name=model.name,
@@ -124,16 +144,16 @@ def load_native(
         stop_ids=text.stop_ids,
         sampling=text.sampling,
         max_tokens=text.max_tokens,
-        details={"kernels": isa, "threads": threads, "weight_bytes": program.weight_bytes},
+        details={"kernels": isa, "threads": threads, "weight_bytes": whole.weight_bytes},
     )
-    backend = NativeBackend(
+    backend = (functools.partial(SeeingBackend, tower) if tower else NativeBackend)(
         program,
         weights.memory,
         capacity_bytes=plan.capacity_bytes,
         isa=isa,
         threads=threads,
     )
-    return Loaded(facts, backend)
+    return Loaded(facts, backend, tower)
 
 
 def _settle_program(

@@ -8,7 +8,7 @@ from furca.backends.native.backend import abilities_of
 from furca.backends.native.config import read_config
 from furca.backends.native.encoder.loader import summarize_encoder
 from furca.backends.native.graph import QUANTS
-from furca.backends.native.loader import describe
+from furca.backends.native.loader import describe, vision_programs, with_vision_weights
 from furca.backends.native.memory import state_sizes
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.pages import PAGE_TOKENS
@@ -22,15 +22,18 @@ def summarize(model: LocalModel) -> dict[str, object]:
         return summarize_encoder(model)
     config = read_config(model.folder)
     text = TextFacts(model.folder, config.vocabulary_size)
-    programs = {quant: describe(config, quant) for quant in QUANTS}
+    programs = {
+        quant: with_vision_weights(describe(config, quant), config, quant) for quant in QUANTS
+    }
     any_program = programs["q8"]
     checkpoint_bytes = state_sizes(any_program).checkpoint_bytes
+    tensors = [t for each in (any_program, *vision_programs(config, "q8")) for t in each.offsets]
     plain = vars(Sampling())
     return {
         "name": model.name,
         "folder": str(model.folder),
         "architecture": config.family,
-        "parameters": sum(math.prod(t.shape) for t in any_program.offsets if t.constant is None),
+        "parameters": sum(math.prod(t.shape) for t in tensors if t.constant is None),
         "layers": config.layers,
         "vocabulary": config.vocabulary_size,
         "context": config.context,
@@ -44,5 +47,6 @@ def summarize(model: LocalModel) -> dict[str, object]:
         "state_bytes_per_token": any_program.page_bytes // PAGE_TOKENS,
         **({"checkpoint_bytes": checkpoint_bytes} if checkpoint_bytes else {}),
         "kernels": chosen_isa(),
-        "abilities": dataclasses.asdict(abilities_of(any_program)),
+        "abilities": dataclasses.asdict(abilities_of(any_program))
+        | {"images": bool(config.vision)},
     }

@@ -1,0 +1,1 @@
+"""Images for the native backend: SmolVLM, which transformers calls Idefics3."""
