@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from furca.cli.commands import flags
+from furca.cli.commands import ray as on_ray
 
 
 def serve(
@@ -38,6 +39,8 @@ def serve(
     queue: Annotated[int | None, typer.Option(help="Requests that may wait (256).")] = None,
     job: Annotated[list[str] | None, typer.Option(help="A job spec to offer. Repeatable.")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+    ray: on_ray.Address = None,
+    replicas: on_ray.Replicas = None,
 ) -> None:
     """Serve models to OpenAI, Anthropic and Ollama clients."""
     from furca.cli import serve as command
@@ -60,4 +63,4 @@ def serve(
         "queue": queue,
         "jobs": job or None,
     }
-    command.serve(given, config)
+    command.serve(given, config, on_ray.placement(ray, replicas))
