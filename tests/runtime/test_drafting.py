@@ -67,6 +67,10 @@ def test_forced_text_is_a_draft(clock):
     assert fast.usage.accepted_tokens >= 32
 
 
+def test_a_vast_forced_text_does_not_wear_out_the_grammar(clock):
+    assert both(clock, [""], regex="a{100000}b", max_tokens=200).usage.accepted_tokens > 150
+
+
 def test_a_stop_string_ends_it_within_a_draft(clock):
     text = noise(200)
     fast = both(clock, [text], text, stop=[text[101:106]])
