@@ -141,6 +141,18 @@ def test_a_draft_model_that_fails_or_is_full_fails_nothing(tiny_folder, clock):
         assert outcome(start(model, temperature=2).run()) == expected
 
 
+def test_a_draft_model_reuses_a_prompt_that_it_has_read(tiny_folder, clock):
+    with (
+        clock.watch(load(tiny_folder), step=0.05) as draft,
+        clock.watch(load(tiny_folder, speculate=draft)) as model,
+    ):
+        start(model, tiny.tokens(300)).run()
+        model.clear_cache()
+        clock.steps[draft].clear()
+        assert start(model, tiny.tokens(300)).run().usage.accepted_tokens > 50
+        assert sum(clock.steps[draft]) < 300
+
+
 def test_a_named_draft_model_is_closed_with_its_model_and_a_given_one_is_not(tiny_folder, clock):
     with clock.watch(load(tiny_folder, speculate=tiny_folder)) as model:
         assert start(model, temperature=2).run().usage.accepted_tokens > 50

@@ -114,8 +114,9 @@ class _Drafter:
             raise InvalidInputError("The draft model's context is full.")
         if slot.tokens_owed > MOST_DRAFTED + 1:
             self._host.engine.memory.reuse(slot)
-            if slot.tokens_owed <= backend.step_tokens + _READ_PER_TOKEN * len(target.output):
-                self._read(slot, min(slot.tokens_owed - 1, backend.step_tokens), 0)
+        earned = backend.step_tokens + _READ_PER_TOKEN * len(target.output)
+        if MOST_DRAFTED + 1 < slot.tokens_owed <= earned:
+            self._read(slot, min(slot.tokens_owed - 1, backend.step_tokens), 0)
         return 0 < slot.tokens_owed <= MOST_DRAFTED + 1
 
     def _draft(self, go_on: Callable[[list[Guess]], bool]) -> list[Guess]:
