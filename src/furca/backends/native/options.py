@@ -102,7 +102,7 @@ class Options:
         return ModelFileError(f"In {self.source}, {self._prefix}{key} must be {expected}, {found}.")
 
 
-def whole_blocks(options: Options, key: str, *, least: int = 1, most: int = 1 << 24) -> int:
+def whole_blocks(options: Options, key: str, *, least: int = 1, most: int = 1 << 20) -> int:
     width = options.count(key, least=least, most=most)
     if width % _core.BLOCK:
         raise options.unsupported(key, f"it must be a multiple of {_core.BLOCK}")

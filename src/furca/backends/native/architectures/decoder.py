@@ -70,7 +70,7 @@ class Decoder:
 
     def __init__(self, options: Options) -> None:
         self.vocabulary_size = options.count("vocab_size", most=_core.MAX_VOCABULARY)
-        self.width = whole_blocks(options, "hidden_size")
+        self.width = whole_blocks(options, "hidden_size", most=1 << 16)
         self.layers = options.count("num_hidden_layers", most=1024)
         self.epsilon = options.number("rms_norm_eps", options.default("rms_norm_eps", 1e-6))
         if self.GATE is not Gate.GELU:

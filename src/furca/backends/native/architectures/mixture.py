@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-from furca import _core
 from furca.backends.native.architectures.decoder import Layer
 from furca.backends.native.graph import Gate, Graph, Value
 from furca.backends.native.options import Options, whole_blocks
@@ -27,9 +26,8 @@ class Mixture:
         key = "num_local_experts" if options.has("num_local_experts") else "num_experts"
         experts = options.count(key, most=4096)
         options.require("num_experts", experts)
-        widest = (1 << 23) // experts // _core.BLOCK * _core.BLOCK
         return cls(
-            experts, options.count(chosen, most=experts), whole_blocks(options, width, most=widest)
+            experts, options.count(chosen, most=experts), whole_blocks(options, width, most=1 << 16)
         )
 
     def route(
