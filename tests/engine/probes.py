@@ -114,6 +114,7 @@ def audit(model):
 
     def count():
         states = [*(slot.state for slot in memory._holders), *memory._tree._states.values()]
+        states += [slot.lookahead.state for slot in memory._holders if slot.lookahead]
         pools = backend._pages, backend._windows, backend._cells
         named = Counter(
             (pool, unit)
