@@ -35,7 +35,6 @@ TEXT = {
     "num_attention_heads": 6,
     "num_key_value_heads": 2,
     "head_dim": 32,
-    "max_position_embeddings": 1024,
     "pad_token_id": 0,
 }
 VISION = {
@@ -81,7 +80,7 @@ def _values(name, shape):
     return (numbers / 2**7 + offset).astype(np.float32).reshape(shape)
 
 
-def write_model(folder, *, vision=None, **pixels):
+def write_model(folder, *, context=1024, vision=None, **pixels):
     folder.mkdir(parents=True, exist_ok=True)
     files = {
         "config": {
@@ -90,7 +89,7 @@ def write_model(folder, *, vision=None, **pixels):
             "image_token_id": IMAGE_TOKEN,
             "pad_token_id": 0,
             "scale_factor": 2,
-            "text_config": TEXT,
+            "text_config": TEXT | {"max_position_embeddings": context},
             "vision_config": VISION | (vision or {}),
         },
         "preprocessor_config": PIXELS | pixels,

@@ -6,6 +6,7 @@ import pytest
 
 from furca.drivers import LocalDriver
 from tests.cli.command import assert_refused, furca, furca_json
+from tests.cli.test_chat import Terminal
 from tests.images.seeing import image, noise, saved
 from tests.jobs import support
 from tests.server.servers import CHAT, command_line
@@ -87,6 +88,19 @@ def test_the_command_line_names_what_is_wrong(tiny_folder, tmp_path):
     (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic")
     for name, words in {"a.png": "reads only text", "a.heic": "a.heic is not a whole PNG"}.items():
         assert_refused(furca("run", "Hi", "-m", tiny_folder, "--image", tmp_path / name), words)
+
+
+def test_in_the_chat_images_go_with_the_next_message(folder, model, tmp_path):
+    first, second, chat_file = (tmp_path / name for name in ("a.png", "b c.png", "chat"))
+    for salt, path in enumerate((first, second)):
+        path.write_bytes(saved(noise(salt=salt)))
+    with Terminal("-m", folder, "--max-tokens", 4, "--image", first, "--save", chat_file) as chat:
+        assert "Cannot read" in chat.enter(f"/image {tmp_path}/absent.png")
+        for line in ("one", "two", f"/image '{second}'", f"/image {second}", "three", "/retry"):
+            assert "Error" not in chat.enter(line)
+        assert chat.leave() == 0
+    shown = [message.images for message in model.load_generation(chat_file).messages[::2]]
+    assert shown == [(image(),), (), (image(salt=1),) * 2]
 
 
 def test_a_job_shows_each_file_and_only_what_is_granted(tmp_path, model):

@@ -57,6 +57,24 @@ def test_each_result_keeps_its_own_image_when_results_are_put_in_order(model):
     assert plain(model, [*asked, *swapped]) != plain(model, [*asked, a, b])
 
 
+def test_a_retry_after_an_invalid_call_keeps_the_image(tmp_path, encoded):
+    model = furca.load(seeing.write_model(tmp_path, context=4096), threads=1, memory="8MB")
+    options = {"tools": [furca.Tool("look")], "tool_grammar": False, "max_tokens": 100, "seed": 1}
+    call = b'<tool_call>{"name": "absent", "arguments": {}}</tool_call>'
+    retried = []
+    for each in (image(), image(salt=1)):
+        retried.append(generation := model.start([each, "?"], **options))
+        for token in (*call, 257):
+            generation.force(token)
+            generation.step()
+        model.clear_cache()
+        generation.step()
+        assert generation.usage.input_tokens > 2 * len(generation.prompt_tokens)
+    model.close()
+    assert len(encoded) == 4 * TILES
+    assert retried[0].logprobs[-1] != retried[1].logprobs[-1]
+
+
 def test_a_text_model_refuses_an_image(tiny_model):
     with pytest.raises(furca.InvalidInputError, match=r"messages\[0\] has an image.*only text"):
         tiny_model.start(ASKED)

@@ -57,8 +57,7 @@ def test_logits_follow_transformers(published):
             tokens, logits = model.start(prompt).prompt_tokens, model.logits(prompt)
         assert tokens == oracle.inputs(bitmap, question).input_ids[0].tolist()
         assert tokens.count(49190) == 5 * 64
-        print(quant, error := relative_error(logits, expected))
-        assert error < tolerance
+        assert relative_error(logits, expected) < tolerance
         assert np.argmax(logits[-1]) == np.argmax(expected[-1])
 
 

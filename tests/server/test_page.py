@@ -43,6 +43,7 @@ def test_the_policy_allows_only_the_server_itself(server):
     policy = dict(each.split(" ", 1) for each in headers["content-security-policy"].split("; "))
     assert policy.pop("require-trusted-types-for") == "'script'"
     assert policy["default-src"] == policy["frame-ancestors"] == policy["trusted-types"] == "'none'"
+    assert policy.pop("img-src") == "'self' data:"  # Attached images are inline.
     assert set(policy.values()) == {"'none'", "'self'"}
     assert headers["x-content-type-options"] == "nosniff"
 

@@ -18,13 +18,19 @@ TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"ty
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture(scope="module")
-def browser():
+@contextmanager
+def launched_browser():
     program = shutil.which("chromium")
     assert program, "These tests need Chromium, such as Debian's package `chromium`."
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched_browser() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="module")
