@@ -9,6 +9,7 @@ import furca
 from furca import Capture, steer
 from furca.capture import CaptureBudget, Lens, Schedule
 from furca.core.events import Finished, Prefill
+from furca.engine.spacing import INTERVAL_TOKENS
 from tests import tiny
 from tests.families import CONFIGS, write_family
 from tests.runtime.probing import EVERYTHING, records_of
@@ -182,6 +183,19 @@ def test_the_next_turn_reuses_no_rejected_token(compare):
         return [cut, start(model, PROMPT + cut.tokens + [1, 2]).run(), start(model).run()]
 
     compare(scenario)
+
+
+def test_no_draft_follows_a_token_that_is_read_again_up_to_a_checkpoint(plain, fast):
+    def run(model, forced):
+        """Its first draft starts one token before the checkpoint, and fails at once."""
+        generation = start(model, tiny.tokens(INTERVAL_TOKENS - 2), max_tokens=20)
+        generation.step(), generation.step(), generation.force(forced)
+        return generation.run()
+
+    for forced in (7, 8, 7):
+        generation = run(fast, forced)
+        assert outcome(generation) == outcome(run(plain, forced))
+    assert 0 < generation.usage.accepted_tokens < generation.usage.drafted_tokens
 
 
 def test_captures_and_interventions(compare):

@@ -95,9 +95,9 @@ class Speculator:
         if cost * _MARGIN >= 1:
             return {}
         offers: list[tuple[float, Slot]] = []
-        for slot, work in plan.items():
+        for slot in plan:
             most = min(MOST_DRAFTED, room, slot.sequence.tokens_left - 1)
-            if most > 0 and len(work.tokens) == 1 and slot not in self._barred:
+            if most > 0 and slot.tokens_owed == 1 and slot not in self._barred:
                 guesser = self._guess(slot, most, pace)
                 offers += [(chance, slot) for chance in guesser.chances(cost * _MARGIN)]
         offers.sort(key=lambda offer: -offer[0])
