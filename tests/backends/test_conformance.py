@@ -15,27 +15,37 @@ CAPACITY_TOKENS = 64 * PAGE_TOKENS
 TEXT = tiny.tokens(600)
 OTHER = tiny.tokens(600, salt=1)
 
-REWINDABLE = ["scripted", "native"]
+REWINDABLE = ["scripted", "native", "experts"]
 UNREWINDABLE = {
     "sliding": ("gemma3", {}),
     "only sliding": ("gemma3", {"layer_types": [SLIDING] * 3}),
     "recurrent": ("qwen3_5", {}),
+    "recurrent with experts": ("qwen3_5_moe", {}),
+    "shared keys": ("gemma4", {}),
+    "sliding with experts": ("gemma4_moe", {}),
+    "sinks": ("gpt_oss", {}),
 }
 
 
+def marked(kinds):
+    """The quick tests take one model for each way of keeping state."""
+    quick = ("scripted", "native", "sliding", "only sliding", "recurrent")
+    return [pytest.param(kind, marks=() if kind in quick else pytest.mark.full) for kind in kinds]
+
+
 def only(kinds):
-    return pytest.mark.parametrize("new_backend", list(kinds), indirect=True)
+    return pytest.mark.parametrize("new_backend", marked(kinds), indirect=True)
 
 
 @pytest.fixture(scope="module")
 def folders(tiny_folder, tmp_path_factory):
     return {"native": tiny_folder} | {
         kind: write_family(tmp_path_factory.mktemp(family), family, **changes)
-        for kind, (family, changes) in UNREWINDABLE.items()
+        for kind, (family, changes) in ({"experts": ("qwen3_moe", {})} | UNREWINDABLE).items()
     }
 
 
-@pytest.fixture(params=[*REWINDABLE, *UNREWINDABLE])
+@pytest.fixture(params=marked([*REWINDABLE, *UNREWINDABLE]))
 def new_backend(request, folders):
     made = []
 
