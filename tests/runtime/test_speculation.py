@@ -188,6 +188,7 @@ def test_the_next_turn_reuses_no_rejected_token(compare):
 def test_no_draft_follows_a_token_that_is_read_again_up_to_a_checkpoint(plain, fast):
     def run(model, forced):
         """Its first draft starts one token before the checkpoint, and fails at once."""
+        model._host.loop.call(model._host.engine.memory.clear_cache)  # and keep the replies
         generation = start(model, tiny.tokens(INTERVAL_TOKENS - 2), max_tokens=20)
         generation.step(), generation.step(), generation.force(forced)
         return generation.run()
