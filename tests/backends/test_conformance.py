@@ -10,6 +10,7 @@ from furca.core.errors import MemoryLimitError
 from tests import tiny
 from tests.backends.support import assert_same_bits, native
 from tests.families import SLIDING, write_family
+from tests.llamacpp import near
 
 CAPACITY_TOKENS = 64 * PAGE_TOKENS
 TEXT = tiny.tokens(600)
@@ -25,6 +26,8 @@ UNREWINDABLE = {
     "sliding with experts": ("gemma4_moe", {}),
     "sinks": ("gpt_oss", {}),
 }
+GGUF_REWINDABLE = ["gguf smol", "gguf full"]
+GGUF_UNREWINDABLE = ["gguf sliding", "gguf hybrid", "gguf recurrent"]
 
 
 def marked(kinds):
@@ -45,12 +48,14 @@ def folders(tiny_folder, tmp_path_factory):
     }
 
 
-@pytest.fixture(params=marked([*REWINDABLE, *UNREWINDABLE]))
-def new_backend(request, folders):
+@pytest.fixture(params=marked([*REWINDABLE, *UNREWINDABLE, *GGUF_REWINDABLE, *GGUF_UNREWINDABLE]))
+def new_backend(request, folders, tmp_path):
     made = []
 
     def make():
-        if request.param in folders:
+        if request.param.startswith("gguf "):
+            made.append(near.backend(request.param.split()[1], tmp_path, CAPACITY_TOKENS))
+        elif request.param in folders:
             token_bytes = 2048 if request.param in UNREWINDABLE else 512
             made.append(native(folders[request.param], memory_bytes=token_bytes * CAPACITY_TOKENS))
         else:
@@ -73,13 +78,13 @@ def plain(new_backend):
     """The state that some tokens give on a backend where nothing else happens."""
     alone = new_backend()
 
-    def exported(tokens):
+    def content_after(tokens):
         state = having_read(alone, tokens)
         data = content(alone, state)
         alone.free(state)
         return data
 
-    return exported
+    return content_after
 
 
 def having_read(backend, tokens, state=None):
@@ -92,7 +97,22 @@ def having_read(backend, tokens, state=None):
 def content(backend, state):
     if not state.length:
         return b""
-    return bytes(backend.export_block(state, 0, state.length)) + checkpoint(backend, state)
+    block = backend.export_block(state, 0, state.length)
+    return exported(backend, block, checkpoint(backend, state), state.length)
+
+
+def exported(backend, block, rest, length):
+    """What is compared: the bytes, or what they predict if the backend is not exact."""
+    if backend.abilities.exact:
+        return bytes(block) + rest
+    return near.Prediction.of_export(backend.witness, block, rest, length)
+
+
+def assert_same(backend, actual, expected):
+    if backend.abilities.exact:
+        assert_same_bits(actual, expected)
+    else:
+        assert near.Prediction(actual) == near.Prediction(expected)
 
 
 def checkpoint(backend, state):
@@ -119,7 +139,7 @@ def test_a_step_returns_the_rows_asked_for_and_advances_each_state(backend):
     every, none, last = backend.run(batch)
     assert (every.shape, every.dtype) == ((9, backend.vocabulary_size), np.float32)
     assert none.shape == (0, backend.vocabulary_size)
-    assert_same_bits(last, every[-2:])
+    assert_same(backend, last, every[-2:])
     assert [state.length for state in states] == [9, 9, 9]
     assert backend.run([]) == []
 
@@ -201,8 +221,9 @@ def test_an_export_holds_nothing_of_another_state_and_is_a_copy(backend, plain):
     rest = checkpoint(backend, state)
     backend.free(state)
     having_read(backend, OTHER)
-    assert bytes(whole) + rest == plain(TEXT[:40])
-    assert plain(TEXT[:7]) == bytes(start) + checkpoint(backend, having_read(backend, TEXT[:7]))
+    assert exported(backend, whole, rest, 40) == plain(TEXT[:40]) != plain(TEXT[:39] + OTHER[:1])
+    rest = checkpoint(backend, having_read(backend, TEXT[:7]))
+    assert exported(backend, start, rest, 7) == plain(TEXT[:7])
 
 
 def test_exported_blocks_go_on_in_another_backend(backend, new_backend):
@@ -211,11 +232,11 @@ def test_exported_blocks_go_on_in_another_backend(backend, new_backend):
     copy = with_blocks(other, backend, source)
     if not backend.abilities.rewindable:
         other.import_checkpoint(copy, memoryview(checkpoint(backend, source)), 600)
-    assert_same_bits(next_logits(other, copy), next_logits(backend, source))
+    assert_same(backend, next_logits(other, copy), next_logits(backend, source))
     assert content(other, copy) == content(backend, source)
 
 
-@only(UNREWINDABLE)
+@only([*UNREWINDABLE, *GGUF_UNREWINDABLE])
 @pytest.mark.parametrize("length", [1, 64, 263])
 def test_blocks_go_on_only_from_a_checkpoint_which_may_lie_within_them(backend, plain, length):
     early, late = having_read(backend, TEXT[:length]), having_read(backend, TEXT[:300])
@@ -256,7 +277,7 @@ def test_a_long_read_stays_within_the_growth_stated_at_its_start(backend):
     assert backend.used_bytes == backend.held_bytes(state) <= backend.sizes.most_bytes(1270, 1)
 
 
-@only(UNREWINDABLE)
+@only([*UNREWINDABLE, *GGUF_UNREWINDABLE])
 def test_a_step_with_no_room_for_its_windows_or_cells_advances_no_state(backend, plain):
     first, fillers = having_read(backend, TEXT[:100]), []
     second = backend.fork(first)
@@ -301,7 +322,7 @@ def test_misuse_is_refused_and_changes_nothing(backend, name):
     assert (state.length, backend.used_bytes, content(backend, state)) == before
 
 
-@only(REWINDABLE)
+@only([*REWINDABLE, *GGUF_REWINDABLE])
 def test_running_out_of_memory_advances_no_state(backend, plain):
     first, second = having_read(backend, TEXT[:10]), having_read(backend, TEXT[:64])
     while backend.capacity_bytes - backend.used_bytes > backend.held_bytes(first):
@@ -321,7 +342,7 @@ def test_running_out_of_memory_advances_no_state(backend, plain):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_history_keeps_states_right_and_costs_true(backend, plain, seed):
     random, texts = np.random.default_rng(seed), {backend.open(): []}
-    for _ in range(250):
+    for _ in range(250 if backend.vocabulary_size == tiny.VOCABULARY else 20):
         states = [*texts]
         random.shuffle(states)
         state, action, used = states[0], random.random(), backend.used_bytes
@@ -358,6 +379,7 @@ def test_any_history_keeps_states_right_and_costs_true(backend, plain, seed):
     assert backend.used_bytes == 0
 
 
+@only([*REWINDABLE, *UNREWINDABLE])
 def test_pages_given_back_to_the_system_spare_their_neighbours(backend, plain, monkeypatch):
     monkeypatch.setattr("furca.backends.pools._SPARE_BYTES", 0)
     count = backend.capacity_bytes // backend.growth_bytes(backend.open(), 32)

@@ -68,7 +68,7 @@ def test_an_unknown_option_is_named_at_the_caller_s_line(tmp_path):
     ("arguments", "message"),
     [
         ({"quant": "q5"}, "no quantisation 'q5'"),
-        ({"quant": None}, "no quantisation"),
+        ({"quant": 8}, "no quantisation"),
         ({"threads": 0}, "threads must be .* from 1 to 1,024, not 0"),
         ({"threads": 1025}, "threads must be"),
         ({"threads": 1.5}, "threads must be"),

@@ -3,6 +3,48 @@
 import numpy as np
 
 import furca
+from furca.backends.llamacpp.loader import load_gguf
+from furca.backends.seam import Work
+from furca.store.gguf_models import find_gguf
+from tests.llamacpp import files
+
+
+class Prediction:
+    """Logits that equal others if they differ by little, next to their own spread.
+
+    Eight-bit activations turn a difference in the last bit into one of a few percent.
+    """
+
+    def __init__(self, logits):
+        self.logits = logits - logits.mean(axis=-1, keepdims=True)
+
+    @classmethod
+    def of_export(cls, witness, block, checkpoint, length):
+        state = witness.open()
+        witness.import_block(state, block, length)
+        if checkpoint:
+            witness.import_checkpoint(state, memoryview(checkpoint), length)
+        (logits,) = witness.run([Work(state, [65, 66], 2)])
+        witness.free(state)
+        return cls(logits)
+
+    def __eq__(self, other):
+        tolerance = 0.01 if self.logits.shape[-1] < 1000 else 0.1
+        return np.std(self.logits - other.logits) < tolerance * np.std(self.logits)
+
+
+def backend(kind, folder, capacity_tokens):
+    """Its `witness` is another, in which exports are tried without disturbing it."""
+    path = files.converted() if kind == "smol" else folder / "tiny.gguf"
+    if not path.exists():
+        files.write_tiny(path, files.KINDS[kind])
+    made, made_witness = (
+        load_gguf(find_gguf(path), threads=1, context=capacity_tokens // 4).backend
+        for _ in range(2)
+    )
+    closes = (made.close, made_witness.close)
+    made.witness, made.close = made_witness, lambda: [close() for close in closes]
+    return made
 
 
 def assert_as_scored(model, generation, prompt):

@@ -40,7 +40,7 @@ def assert_as_uncached(model, generation, prompt):
 
 def test_smolvlm_names_colours_and_a_second_question_is_cheap():
     question = "What colour is the shape? Answer in one word."
-    with furca.load(files.converted_with_projector(), context=2048) as model:
+    with load(files.converted_with_projector(), context=2048) as model:
         red, again, blue = (
             model.start([disc(colour, (512, 64)), text], max_tokens=8, temperature=0).run()
             for colour, text in [("red", question), ("red", "What is it?"), ("blue", question)]
@@ -56,7 +56,9 @@ def test_a_tile_that_crosses_blocks_is_reused_from_memory_and_disk(path):
 
     with load(path, disk_cache=True) as first:
         first.start(ask("One?"), **SETTINGS).run()
-        second, other = first.run(first.start(p, **SETTINGS) for p in (ask("Two?"), ask("Two?", "blue")))
+        second, other = first.run(
+            first.start(p, **SETTINGS) for p in (ask("Two?"), ask("Two?", "blue"))
+        )
         assert second.usage.cached_tokens > 256 > other.usage.cached_tokens
         assert second.logprobs != other.logprobs
         assert_as_uncached(first, second, ask("Two?"))

@@ -70,7 +70,7 @@ def test_the_command_answers_saves_and_resumes_with_nothing_of_llama_cpps_log(sm
     saved = tmp_path / "turn.furca"
     asked = ("Count to twenty.", "-m", smol_gguf, "--max-tokens", 5, "--save", saved)
     first = command.furca("run", *asked, *options)
-    second = command.furca("run", "--resume", saved, "--max-tokens", 9, *options)
+    second = command.furca("run", "Go on.", "--resume", saved, "--max-tokens", 5, *options)
     for result in (first, second):
         assert (result.returncode, bool(result.stdout.strip())) == (0, True), result.stderr
         assert len(result.stderr.splitlines()) <= 3

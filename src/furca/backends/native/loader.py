@@ -125,7 +125,7 @@ def load_native(
         tower = load_tower(config.vision, packer) if config.vision else None
     if unapplied := [*config.unknown_options, *text.unapplied_options]:
         message = f"{model.name} sets options that Furca does not apply: {', '.join(unapplied)}."
-        warnings.warn(message, FurcaWarning, stacklevel=3)
+        warnings.warn(message, FurcaWarning, stacklevel=4)
     state_key = hashlib.sha256(f"{weights.checkpoint_digest} {program.digest}".encode())
     if config.vision:
         state_key.update(vision_digest(config.vision, quant))

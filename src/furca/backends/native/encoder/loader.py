@@ -45,7 +45,7 @@ def load_encoder(
         ).weights()
     if unknown := ", ".join(config.unknown_options):
         message = f"{model.name} sets options that Furca does not apply: {unknown}."
-        warnings.warn(message, FurcaWarning, stacklevel=4)
+        warnings.warn(message, FurcaWarning, stacklevel=5)
     facts = Facts(
         identity=Identity(
             name=model.name,
