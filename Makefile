@@ -1,5 +1,7 @@
 PYTHON ?= python3
 PROMPT ?= Why is the sky blue? Answer in two sentences.
+BENCH_MODELS ?= HuggingFaceTB/SmolLM2-360M-Instruct HuggingFaceTB/SmolLM2-1.7B-Instruct
+BENCHMARKS ?= speculation footprint snapshots schema serving capture jobs embeddings
 BIN := .venv/bin
 CORE := pyproject.toml CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 
@@ -34,16 +36,20 @@ check-lowest: .venv/installed-for-tests
 fuzz: .venv/installed-for-tests
 	$(BIN)/python -m tests.fuzz $(FUZZ)
 
+# A missed target fails the run, but only at its end.
 bench: .venv/installed-for-tests
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.speed --quant q4 --only "prefill 512" --only decode
-	$(BIN)/python -m benchmarks.footprint
-	$(BIN)/python -m benchmarks.snapshots
-	$(BIN)/python -m benchmarks.schema
-	$(BIN)/python -m benchmarks.serving
-	$(BIN)/python -m benchmarks.capture
-	$(BIN)/python -m benchmarks.jobs
-	$(BIN)/python -m benchmarks.embeddings
+	@status=0; run() { $(BIN)/python -m "benchmarks.$$@" || status=1; }; \
+	for model in $(BENCH_MODELS); do \
+		run speed --model $$model; \
+		run speed --model $$model --quant q4; \
+		if grep -qs avx512_vnni /proc/cpuinfo; then \
+			export FURCA_ISA=avx2; run speed --model $$model; unset FURCA_ISA; \
+		fi; \
+		run agent --model $$model --rounds 3; \
+		run scaling --model $$model; \
+	done; \
+	for name in $(BENCHMARKS); do run $$name; done; \
+	run figures; exit $$status
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -7,10 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 import furca
 from benchmarks import peers, report
 
 Round = dict[str, Any]
+
+BUSY_PERCENT = 30
 
 _ROW = ("benchmark", "model", "quant", "kernels", "work")
 
@@ -41,6 +45,9 @@ class Recorder:
                 print(json.dumps(self.rounds[-1]), file=file)
         shown = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
         print(f"{work}: {shown}", file=sys.stderr)
+        if psutil.cpu_percent(0.2) > BUSY_PERCENT:
+            # Its threads wait for each other by spinning.
+            print("The machine is not idle, which slows llama.cpp most of all.", file=sys.stderr)
 
 
 def read(path: Path, benchmark: str) -> list[Round]:
