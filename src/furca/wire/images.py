@@ -1,4 +1,4 @@
-"""An image in each protocol's request. It is only passed on: Furca never fetches an address."""
+"""An image in each protocol's request. Furca never fetches an address."""
 
 import base64
 

@@ -77,6 +77,8 @@ class Packer:
     isa: str
     threads: int
     progress: Progress | None
+    known_digest: str | None = None
+    """The checkpoint's, if another program of it has been packed."""
 
     def weights(self) -> PackedWeights:
         path = packed_path(self.model, self.checkpoint, self.program, self.quant)
@@ -119,7 +121,7 @@ class Packer:
 
     def _write(self, path: Path) -> None:
         checksum = xxhash.xxh3_128()
-        digest = bytes.fromhex(self.checkpoint.digest(self.progress))
+        digest = bytes.fromhex(self.known_digest or self.checkpoint.digest(self.progress))
         with atomic_write(path) as stream:
             for piece in itertools.chain(map(self._packed, self.program.offsets), [digest]):
                 checksum.update(piece)
