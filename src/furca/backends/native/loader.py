@@ -122,6 +122,7 @@ def load_native(
             progress=progress,
         )
         weights = packer.weights()
+        packer = dataclasses.replace(packer, known_digest=weights.checkpoint_digest)
         tower = load_tower(config.vision, packer) if config.vision else None
     if unapplied := [*config.unknown_options, *text.unapplied_options]:
         message = f"{model.name} sets options that Furca does not apply: {', '.join(unapplied)}."
