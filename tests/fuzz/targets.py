@@ -1,0 +1,30 @@
+"""Each target sets up in a folder and yields a function that runs one case from a random source."""
+
+import random
+from contextlib import contextmanager
+
+import pytest
+
+from tests.fuzz import files, texts
+
+TARGETS = {
+    target.__name__: target
+    for target in (
+        texts.splitter,
+        texts.requests,
+        files.snapshots,
+        files.cache,
+        files.weights,
+        files.configs,
+    )
+}
+
+
+@contextmanager
+def opened(name, folder):
+    """A function that runs the target's case of any number, the same each time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FURCA_HOME", str(folder / "home"))
+        (folder / "files").mkdir()
+        with TARGETS[name](folder / "files") as case:
+            yield lambda number: case(random.Random(f"{name} {number}"))
