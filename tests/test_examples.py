@@ -1,13 +1,9 @@
-"""The examples, the code in the manual, and the snapshot benchmark all run."""
+"""The examples and the snapshot benchmark run."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
-
-import furca
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -47,17 +43,6 @@ def test_the_steering_vector_turns_a_review_both_ways(smol_135m):
     assert not re.search(blame, plain + glad)
     assert re.search("delicious|wonderful|amazing|lovely|great|delight|perfect", glad)
     assert glad[3:] != plain[3:]
-
-
-@pytest.mark.parametrize("page", ["../README.md", "snapshots.md", "cache.md", "capture.md"])
-def test_a_pages_code_runs_as_written(page, smol_135m, tmp_path, monkeypatch):
-    load = furca.load
-    monkeypatch.setattr(furca, "load", lambda name, **options: load(smol_135m, **options))
-    monkeypatch.chdir(tmp_path)
-    text = (REPOSITORY / "docs" / page).read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_the_snapshot_benchmark_reports_and_exits_by_its_verdicts(tiny_folder):

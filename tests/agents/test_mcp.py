@@ -99,5 +99,5 @@ def test_only_a_server_needs_the_sdk_and_its_absence_names_the_remedy(monkeypatc
     monkeypatch.setitem(sys.modules, "mcp", None)
     monkeypatch.delitem(sys.modules, "furca.agents.mcp_client", raising=False)
     Agent(ScriptedDriver([]), [add]).close()
-    with pytest.raises(furca.UnsupportedError, match="pip install 'mcp"):
+    with pytest.raises(furca.UnsupportedError, match=r"pip install .*'mcp"):
         Agent(ScriptedDriver([]), [MCP(SERVER)])

@@ -1,21 +1,14 @@
-import re
-from pathlib import Path
-
 import furca
 from furca.drivers import ScriptedDriver
 from tests.agents.support import calling
+from tests.docs.pages import PAGES
 from tests.drivers.provider import Streamed
 from tests.drivers.streams import events
 
 
-def run_page(name):
-    text = (Path(__file__).parents[2] / "docs" / name).read_text()
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)), {})
-
-
 def test_the_code_on_the_drivers_page_runs(provider, capsys):
     provider.answer(Streamed(events("openai", "Red.", cached=40)))
-    run_page("drivers.md")
+    PAGES["drivers.md"].run()
     assert capsys.readouterr().out == "Red.Red.  () stop\n50 40 9\n"
 
 
@@ -26,6 +19,6 @@ def test_the_code_on_the_agents_page_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(furca, "Agent", lambda **options: agent(driver, **options))
     monkeypatch.setattr("builtins.input", lambda _: "n")
     monkeypatch.chdir(tmp_path)
-    run_page("agents.md")
+    PAGES["agents.md"].run()
     assert capsys.readouterr().out == "37\n"
     assert "The user said no." in driver.requests[-1].messages[-1].content

@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 import warnings
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import xxhash
 
@@ -95,7 +95,7 @@ def snapshots(folder):
         model.clear_cache()
         model.check()
 
-    with _load(tiny.write_model(folder / "model")) as model:
+    with _load(tiny.write_model(folder / "model", max_position_embeddings=2048)) as model:
         for generation in _generations(model):
             for _ in range(4):
                 generation.step()

@@ -68,6 +68,7 @@ def requests(folder):
             if isinstance(request, ChatRequest):
                 driver.complete(replace(request, max_tokens=2, n=min(request.n, 2)))
 
-    with furca.load(tiny.write_model(folder), threads=1, memory="16MB") as model:
+    tiny.write_model(folder, max_position_embeddings=4096)
+    with furca.load(folder, threads=1, memory="16MB") as model:
         driver = LocalDriver(model)
         yield case

@@ -9,6 +9,7 @@ import pytest
 import furca
 from furca.drivers import open_driver
 from furca.jobs import Job, job_results, load_spec
+from tests.docs.pages import PAGES
 
 pytestmark = pytest.mark.full
 
@@ -45,8 +46,8 @@ def test_the_module_stops_the_plain_reply_after_one_sentence(spec, model):
 
 
 def test_the_manuals_script_runs_as_written(spec, model):
-    page = (REPOSITORY / "docs/job-blocks.md").read_text()
-    (spec.parent / "headline.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
+    (script,) = PAGES["job-blocks.md"].python()
+    (spec.parent / "headline.py").write_text(script)
     spec.write_text(spec.read_text().replace("headline.wasm", "headline.py"))
     usage, (boiler, garden) = results_of(spec, model)
     assert boiler["result"]["summary"].count(".") == 1

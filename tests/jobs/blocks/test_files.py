@@ -118,4 +118,4 @@ def test_a_pdf_reader_that_hangs_or_dies_ends_only_the_item(
 def test_without_the_pdf_library_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
     error = failure(tmp_path, "pdf_page(open_file('block.py'), 1)", read=["."])
-    assert (error.code, "pip install 'pydantic-monty" in error.message) == ("unsupported", True)
+    assert (error.code, " 'pypdfium2" in error.message) == ("unsupported", True)
