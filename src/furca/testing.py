@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.scripted import TOKEN_BYTES, Script, ScriptedBackend
 from furca.backends.seam import Facts, Identity, Loaded
-from furca.core.checks import token_ids, whole_number
+from furca.core.checks import is_iterable, token_ids, whole_number
 from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.sampling import Sampling
@@ -103,7 +103,7 @@ def _stop_id(codec: Tokenizer) -> int:
 
 
 def _in_turn(replies: Iterable[Reply]) -> Callable[[str], Reply]:
-    if isinstance(replies, str) or not isinstance(replies, Iterable):
+    if isinstance(replies, str) or not is_iterable(replies):
         raise InvalidInputError("replies must be a list of replies, or a function.")
     remaining: Iterator[Reply] = iter(replies)
     numbers = itertools.count(1)

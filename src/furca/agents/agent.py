@@ -22,9 +22,10 @@ from furca.agents.turn import OnEvent, Setup, Turn
 from furca.core.chat import ChatRequest
 from furca.core.checks import known_names, whole_number
 from furca.core.constraints import Effort
-from furca.core.conversation import check_text, parse_messages
+from furca.core.conversation import parse_messages
 from furca.core.errors import InvalidInputError
 from furca.core.messages import Message, Tool, ToolCall
+from furca.core.plain import check_text
 from furca.core.sampling import Sampling, SamplingChanges
 from furca.drivers import ChatDriver, ModelSpec, open_driver
 from furca.store.home import absolute

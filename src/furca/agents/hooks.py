@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 from furca.agents.history import ToolResult
+from furca.core.checks import is_iterable
 from furca.core.conversation import parse_messages
 from furca.core.errors import FurcaError, InvalidInputError
 from furca.core.messages import Message, ToolCall
@@ -64,7 +65,7 @@ class Hooks:
 
 
 def _listed(name: str, hooks: HookList[Any]) -> list[Callable[[Any], object]]:
-    listed = list(hooks) if isinstance(hooks, Iterable) else [hooks]
+    listed = list(hooks) if is_iterable(hooks) else [hooks]
     if not all(map(callable, listed)):
         raise InvalidInputError(f"{name} must be a function or a list of functions.")
     return listed

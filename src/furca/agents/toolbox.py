@@ -10,6 +10,7 @@ from furca.agents.background import BackgroundLoop
 from furca.agents.functions import function_tool
 from furca.agents.mcp_servers import MCP
 from furca.agents.tools import MAX_NAME_LENGTH, NAME_CHARACTERS, BoundTool
+from furca.core.checks import is_iterable
 from furca.core.conversation import parse_tools
 from furca.core.errors import InvalidInputError
 from furca.core.messages import ToolCall
@@ -43,7 +44,7 @@ class Toolbox:
 
 
 def _checked(sources: Iterable[ToolSource]) -> list[ToolSource]:
-    if isinstance(sources, str) or not isinstance(sources, Iterable):
+    if isinstance(sources, str) or not is_iterable(sources):
         raise InvalidInputError("tools must be a list of functions and MCP servers.")
     listed = list(sources)
     for index, source in enumerate(listed):

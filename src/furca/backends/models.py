@@ -1,6 +1,7 @@
 """Chooses the backend for a model's name. Nothing above asks which one that was."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from furca.backends.native import loader as native
@@ -41,6 +42,11 @@ def summarize(model: LocalModel | GgufModel, quant: str | None = None) -> dict[s
     from furca.backends.native import summary
 
     return summary.summarize(model)
+
+
+def embeds(description: Mapping[str, object]) -> bool:
+    """Whether a summary, or a loaded model's details, are those of an embedding model."""
+    return "dimensions" in description
 
 
 def load_backend(

@@ -6,8 +6,8 @@ from pathlib import Path
 from furca.backends.pictures import read_image
 from furca.core.errors import InvalidInputError
 from furca.core.messages import Image
-from furca.runtime.snapshot_file import as_path
 from furca.store.atomic import storage_errors
+from furca.store.home import as_path
 
 
 def image_at(name: str | Path) -> Image:

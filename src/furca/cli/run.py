@@ -18,8 +18,9 @@ from furca.core.units import format_bytes
 from furca.runtime.generation import Generation
 from furca.runtime.model import Model
 from furca.runtime.request import Request
-from furca.runtime.snapshot_file import SnapshotFile, as_path
+from furca.runtime.snapshot_file import SnapshotFile
 from furca.store.atomic import check_writable
+from furca.store.home import as_path
 from furca.store.text_files import decode_text
 
 _MAX_PIPED_BYTES = 32 * 1000**2

@@ -14,7 +14,7 @@ from furca.cluster.fleet import Fleet
 from furca.cluster.link import Link
 from furca.cluster.station import Result, result_of
 from furca.server.config import Config
-from furca.server.exchange import LineInterruptedError, fault_headers
+from furca.server.faults import LineInterruptedError, fault_headers
 from furca.server.gate import respond
 from furca.server.offers import offer
 from furca.wire.protocol import Fault

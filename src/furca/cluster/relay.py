@@ -8,7 +8,7 @@ from furca.cluster.link import Errand
 from furca.cluster.replica import Forwarded
 from furca.cluster.station import LostError
 from furca.core.errors import EngineError
-from furca.server.exchange import fault_headers
+from furca.server.faults import fault_headers
 from furca.server.line import Line
 from furca.server.record import CLIENT_LEFT, Record
 from furca.wire.errors import openai_error, openai_reply

@@ -1,12 +1,11 @@
 """What to observe inside a model, as plain data, and what comes back."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
-from furca.core.checks import checked_slice, known_names, real_number, whole_number
+from furca.core.checks import checked_slice, is_iterable, known_names, real_number, whole_number
 from furca.core.errors import InvalidInputError
 from furca.core.schedule import ALWAYS, When, as_schedule
 
@@ -78,7 +77,7 @@ class Scores:
     tokens: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.tokens, Iterable) or not (listed := list(self.tokens)):
+        if not is_iterable(self.tokens) or not (listed := list(self.tokens)):
             raise InvalidInputError("Scores needs a list of token ids.")
         vars(self)["tokens"] = tuple(whole_number("A token id in Scores", t, 0) for t in listed)
 

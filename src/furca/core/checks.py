@@ -5,8 +5,12 @@ import math
 import numbers
 import reprlib
 from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any
 
 from furca.core.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 
 def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
@@ -15,7 +19,7 @@ def whole_number(name: str, value: object, low: int, high: int | None = None) ->
         if low <= number and (high is None or number <= high):
             return number
     limits = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
-    raise InvalidInputError(f"{name} must be a whole number {limits}, not {_shown(value)}.")
+    raise InvalidInputError(f"{name} must be a whole number {limits}, not {shown(value)}.")
 
 
 def real_number(name: str, value: object, low: float, high: float) -> float:
@@ -27,19 +31,19 @@ def real_number(name: str, value: object, low: float, high: float) -> float:
         if low <= number <= high:
             return number
     raise InvalidInputError(
-        f"{name} must be a number from {low:g} to {high:g}, not {_shown(value)}."
+        f"{name} must be a number from {low:g} to {high:g}, not {shown(value)}."
     )
 
 
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise InvalidInputError(f"{name} must be True or False, not {_shown(value)}.")
+        raise InvalidInputError(f"{name} must be True or False, not {shown(value)}.")
     return value
 
 
 def checked_slice(name: str, value: object) -> slice:
     if not isinstance(value, slice):
-        raise InvalidInputError(f"{name} must be a slice, not {_shown(value)}.")
+        raise InvalidInputError(f"{name} must be a slice, not {shown(value)}.")
     start, stop = (
         None if end is None else whole_number(f"{name} bound", end, -(2**31), 2**31)
         for end in (value.start, value.stop)
@@ -48,11 +52,16 @@ def checked_slice(name: str, value: object) -> slice:
     return slice(start, stop, step)
 
 
+def is_iterable(value: object) -> "TypeIs[Iterable[Any]]":
+    """An array of no dimensions passes for an `Iterable`, but raises when it is iterated."""
+    return isinstance(value, Iterable) and getattr(value, "ndim", None) != 0
+
+
 def token_ids(name: str, values: Iterable[object], vocabulary_size: int) -> list[int]:
     try:
         values = iter(values)
     except TypeError:
-        raise InvalidInputError(f"{name} must be a list of ids, not {_shown(values)}.") from None
+        raise InvalidInputError(f"{name} must be a list of ids, not {shown(values)}.") from None
     return [
         value
         if type(value) is int and 0 <= value < vocabulary_size
@@ -66,10 +75,10 @@ def known_names(kind: str, names: Iterable[str], known: Collection[str]) -> None
         if name not in known:
             close = difflib.get_close_matches(str(name), known, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
-            raise InvalidInputError(f"There is no {kind} {_shown(name)}. {hint}")
+            raise InvalidInputError(f"There is no {kind} {shown(name)}. {hint}")
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 128:
         return "a number that large"
     return reprlib.repr(value)

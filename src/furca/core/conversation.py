@@ -1,7 +1,6 @@
 """Messages and tools, to and from the OpenAI-shaped dicts in which callers and files hold them."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -9,9 +8,15 @@ from typing import Any
 from furca.core.checks import flag, whole_number
 from furca.core.errors import InvalidInputError
 from furca.core.messages import Image, Message, Role, SignedThinking, Tool, ToolCall
-
-MAX_JSON_DEPTH = 100
-"""Templates walk schemas and arguments by recursion, and a cycle has to end somewhere."""
+from furca.core.plain import (
+    check_list,
+    check_object,
+    check_text,
+    optional_text,
+    plain_json,
+    show,
+    wrong_type,
+)
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -28,7 +33,7 @@ def parse_messages(messages: Iterable[Message | Mapping[str, Any]]) -> tuple[Mes
     """Check a conversation and copy it, so that the caller's later edits cannot reach it."""
     parsed = tuple(
         _message(message, f"messages[{index}]")
-        for index, message in enumerate(_items(messages, "messages"))
+        for index, message in enumerate(check_list(messages, "messages"))
     )
     if not parsed:
         raise InvalidInputError("messages is empty. Give at least one message.")
@@ -38,11 +43,11 @@ def parse_messages(messages: Iterable[Message | Mapping[str, Any]]) -> tuple[Mes
 def parse_tools(tools: Iterable[Tool | Mapping[str, Any]]) -> tuple[Tool, ...]:
     """Check and copy tools, each wrapped as `{"type": "function", "function": ...}` or flat."""
     by_name: dict[str, Tool] = {}
-    for index, item in enumerate(_items(tools, "tools")):
+    for index, item in enumerate(check_list(tools, "tools")):
         tool = _tool(item, f"tools[{index}]")
         if tool.name in by_name:
             raise InvalidInputError(
-                f"tools[{index}] repeats the name {_show(tool.name)}. Give each tool its own name."
+                f"tools[{index}] repeats the name {show(tool.name)}. Give each tool its own name."
             )
         by_name[tool.name] = tool
     return tuple(by_name.values())
@@ -87,12 +92,12 @@ def check_image_url(value: object, place: str) -> str:
 
 
 def parse_thinking(value: object, place: str) -> SignedThinking:
-    fields = vars(value) if isinstance(value, SignedThinking) else _mapping(value, place)
+    fields = vars(value) if isinstance(value, SignedThinking) else check_object(value, place)
     return SignedThinking(
         check_text(fields.get("protocol"), f"{place}.protocol"),
         check_text(fields.get("text"), f"{place}.text"),
         check_text(fields.get("signature"), f"{place}.signature"),
-        _optional_text(fields, "id", place) or "",
+        optional_text(fields, "id", place) or "",
         flag(f"{place}.redacted", fields.get("redacted", False)),
         whole_number(f"{place}.text_before", fields.get("text_before", 0), 0),
         whole_number(f"{place}.calls_before", fields.get("calls_before", 0), 0),
@@ -112,21 +117,6 @@ def arguments_text(call: ToolCall) -> str:
     return json.dumps(call.arguments, ensure_ascii=False)
 
 
-def check_text(value: object, place: str) -> str:
-    """Return `value` if it is a string that UTF-8 can hold."""
-    if not isinstance(value, str):
-        raise _wrong_type(place, "a string", value)
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            raise InvalidInputError(
-                f"{place} has a lone surrogate (U+{ord(value[error.start]):04X}) at character "
-                f"{error.start:,}, which is not text. Send valid Unicode."
-            ) from None
-    return value
-
-
 def _part_to_dict(part: str | Image) -> dict[str, Any]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
@@ -140,16 +130,17 @@ def _call_to_dict(call: ToolCall) -> dict[str, Any]:
 
 
 def _message(value: object, place: str) -> Message:
-    fields = _message_fields(value, place) if isinstance(value, Message) else _mapping(value, place)
+    fields = (
+        _message_fields(value, place) if isinstance(value, Message) else check_object(value, place)
+    )
     spelled = fields.get("role")
     if not isinstance(spelled, str) or spelled not in _ROLES:
         raise InvalidInputError(
-            f"{place}.role must be system, developer, user, assistant or tool, "
-            f"not {_show(spelled)}."
+            f"{place}.role must be system, developer, user, assistant or tool, not {show(spelled)}."
         )
     role = _ROLES[spelled]
     reasoning_key = "reasoning" if fields.get("reasoning") else "reasoning_content"
-    reasoning = _optional_text(fields, reasoning_key, place) or ""
+    reasoning = optional_text(fields, reasoning_key, place) or ""
     calls = tuple(_call(*each) for each in _placed(fields, "tool_calls", place))
     thinking = tuple(parse_thinking(*each) for each in _placed(fields, "signed_thinking", place))
     if role != "assistant" and (calls or reasoning or thinking):
@@ -165,8 +156,8 @@ def _message(value: object, place: str) -> Message:
         content,
         reasoning,
         calls,
-        _optional_text(fields, "tool_call_id", place),
-        _optional_text(fields, "name", place),
+        optional_text(fields, "tool_call_id", place),
+        optional_text(fields, "name", place),
         images,
         thinking,
     )
@@ -179,7 +170,7 @@ def _message_fields(message: Message, place: str) -> Mapping[str, Any]:
     check_text(message.content, f"{place}.content")
     for image, at in _placed(fields, "images", place):
         if not isinstance(image, Image):
-            raise _wrong_type(at, "an Image", image)
+            raise wrong_type(at, "an Image", image)
         whole_number(f"{at}.text_before", image.text_before, 0)
     return fields | {"content": list(content_parts(message))}
 
@@ -187,7 +178,7 @@ def _message_fields(message: Message, place: str) -> Mapping[str, Any]:
 def _placed(fields: Mapping[str, Any], key: str, place: str) -> Iterator[tuple[object, str]]:
     """Each item of an optional list, with its place."""
     if fields.get(key) is not None:
-        for index, item in enumerate(_items(fields[key], f"{place}.{key}")):
+        for index, item in enumerate(check_list(fields[key], f"{place}.{key}")):
             yield item, f"{place}.{key}[{index}]"
 
 
@@ -195,7 +186,7 @@ def _content(value: object, place: str) -> tuple[str, tuple[Image, ...]]:
     if isinstance(value, str | None):
         return check_text(value or "", place), ()
     if not isinstance(value, list | tuple):
-        raise _wrong_type(place, "a string, null or a list of parts", value)
+        raise wrong_type(place, "a string, null or a list of parts", value)
     texts, images, length = [], [], 0
     for index, given in enumerate(value):
         part = _part(given, f"{place}[{index}]")
@@ -212,35 +203,37 @@ def _part(value: object, place: str) -> str | Image:
         return check_text(value, place)
     if isinstance(value, Image):
         return Image(check_image_url(value.url, place))
-    fields = _mapping(value, place)
+    fields = check_object(value, place)
     kind = fields.get("type", "text")
     if kind == "image_url":
         url = fields.get("image_url")
         return Image(check_image_url(url.get("url") if isinstance(url, Mapping) else url, place))
     if not isinstance(kind, str) or kind not in _TEXT_PARTS:
         raise InvalidInputError(
-            f"{place} is a part of type {_show(kind)}, but only text and image_url are supported. "
+            f"{place} is a part of type {show(kind)}, but only text and image_url are supported. "
             "Leave it out."
         )
     return check_text(fields.get(_TEXT_PARTS[kind]), f"{place}.{_TEXT_PARTS[kind]}")
 
 
 def _call(value: object, place: str) -> ToolCall:
-    fields = _call_fields(value) if isinstance(value, ToolCall) else _mapping(value, place)
-    call_id = _optional_text(fields, "id", place) or ""
-    error = _optional_text(fields, "error", place)
+    fields = _call_fields(value) if isinstance(value, ToolCall) else check_object(value, place)
+    call_id = optional_text(fields, "id", place) or ""
+    error = optional_text(fields, "error", place)
     function, place = _function(fields, place)
     name = _name(function, place)
     arguments = function.get("arguments")
     place = f"{place}.arguments"
     if isinstance(arguments, Mapping):
-        return ToolCall(call_id, name, _json(arguments, place), error)
+        return ToolCall(call_id, name, plain_json(arguments, place), error)
     if not isinstance(arguments, str | None):
-        raise _wrong_type(place, "an object or its JSON text", arguments)
+        raise wrong_type(place, "an object or its JSON text", arguments)
     # Clients send nothing at all for a call that takes no arguments.
     text = check_text(arguments or "{}", place)
     try:
-        return ToolCall(call_id, name, _json(_mapping(json.loads(text), place), place), error)
+        return ToolCall(
+            call_id, name, plain_json(check_object(json.loads(text), place), place), error
+        )
     except (ValueError, RecursionError):
         return ToolCall.broken(call_id, name, text, error)
 
@@ -252,25 +245,27 @@ def _call_fields(call: ToolCall) -> Mapping[str, Any]:
 
 
 def _tool(value: object, place: str) -> Tool:
-    fields = vars(value) if isinstance(value, Tool) else _mapping(value, place)
+    fields = vars(value) if isinstance(value, Tool) else check_object(value, place)
     function, place = _function(fields, place)
     # Flat tools in Anthropic's shape differ only in this name; ignoring it would lose the schema.
     key = "parameters" if "parameters" in function else "input_schema"
     schema = function.get(key)
     return Tool(
         _name(function, place),
-        _optional_text(function, "description", place) or "",
-        {} if schema is None else _json(_mapping(schema, f"{place}.{key}"), f"{place}.{key}"),
+        optional_text(function, "description", place) or "",
+        {}
+        if schema is None
+        else plain_json(check_object(schema, f"{place}.{key}"), f"{place}.{key}"),
     )
 
 
 def _function(fields: Mapping[str, Any], place: str) -> tuple[Mapping[str, Any], str]:
     """The function that a tool or call wraps, or the same fields if they are flat."""
     if fields.get("type") not in (None, "function"):
-        raise InvalidInputError(f"{place}.type must be 'function', not {_show(fields['type'])}.")
+        raise InvalidInputError(f"{place}.type must be 'function', not {show(fields['type'])}.")
     if "function" not in fields:
         return fields, place
-    return _mapping(fields["function"], f"{place}.function"), f"{place}.function"
+    return check_object(fields["function"], f"{place}.function"), f"{place}.function"
 
 
 def _name(fields: Mapping[str, Any], place: str) -> str:
@@ -278,54 +273,3 @@ def _name(fields: Mapping[str, Any], place: str) -> str:
     if not name.strip():
         raise InvalidInputError(f"{place}.name is empty. Give the tool's name.")
     return name
-
-
-def _json(value: object, place: str, depth: int = 0) -> Any:
-    """A deep copy of `value` in the plain types that survive being written as JSON."""
-    if depth > MAX_JSON_DEPTH:
-        raise InvalidInputError(
-            f"{place[:80]}... is nested more than {MAX_JSON_DEPTH} deep. Flatten it."
-        )
-    if isinstance(value, str):
-        return check_text(value, place)
-    if isinstance(value, Mapping):
-        keys = [check_text(key, f"A key of {place}") for key in value]
-        return {key: _json(value[key], f"{place}.{key[:40]}", depth + 1) for key in keys}
-    if isinstance(value, list | tuple):
-        return [_json(item, f"{place}[{index}]", depth + 1) for index, item in enumerate(value)]
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InvalidInputError(f"{place} must be a finite number, not {value}.")
-    # Python refuses to print an integer of more than 4,300 digits.
-    if isinstance(value, int) and value.bit_length() > 14_000:
-        raise InvalidInputError(f"{place} has too many digits. Give it as a string.")
-    if not isinstance(value, int | float | None):
-        raise _wrong_type(place, "a JSON value", value)
-    return value
-
-
-def _items(value: object, place: str) -> Iterable[object]:
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise _wrong_type(place, "a list", value)
-    return value
-
-
-def _mapping(value: object, place: str) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise _wrong_type(place, "an object", value)
-    return value
-
-
-def _optional_text(fields: Mapping[str, Any], key: str, place: str) -> str | None:
-    value = fields.get(key)
-    return None if value is None else check_text(value, f"{place}.{key}")
-
-
-def _wrong_type(place: str, wanted: str, value: object) -> InvalidInputError:
-    found = "null" if value is None else type(value).__name__
-    return InvalidInputError(f"{place} must be {wanted}, not {found}.")
-
-
-def _show(value: object) -> str:
-    if isinstance(value, str):
-        return repr(value[:60])
-    return "null" if value is None else type(value).__name__

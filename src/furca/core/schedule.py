@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, TypeAlias
 
-from furca.core.checks import checked_slice, known_names, whole_number
+from furca.core.checks import checked_slice, is_iterable, known_names, whole_number
 from furca.core.errors import InvalidInputError
 
 _MOST_LISTED = 4096
@@ -33,9 +33,7 @@ class Schedule:
         if self.stop is not None:
             plain["stop"] = whole_number("A schedule's stop", self.stop, self.start + 1)
         if self.only is not None:
-            listed = (
-                [*islice(self.only, _MOST_LISTED + 1)] if isinstance(self.only, Iterable) else []
-            )
+            listed = [*islice(self.only, _MOST_LISTED + 1)] if is_iterable(self.only) else []
             if not 0 < len(listed) <= _MOST_LISTED:
                 raise InvalidInputError(f"A schedule must list 1 to {_MOST_LISTED:,} predictions.")
             plain["only"] = tuple(sorted({whole_number("A prediction", n, 0) for n in listed}))
@@ -78,4 +76,4 @@ def as_schedule(when: When) -> Schedule:
         )
     if isinstance(when, range | slice):
         return Schedule(when.start or 0, when.stop, 1 if when.step is None else when.step)
-    return Schedule(only=tuple(when) if isinstance(when, Iterable) else (when,))
+    return Schedule(only=tuple(when) if is_iterable(when) else (when,))

@@ -2,6 +2,7 @@
 
 import re
 
+from furca.core.checks import shown
 from furca.core.errors import InvalidInputError
 
 _UNITS = ("B", "kB", "MB", "GB", "TB")
@@ -19,11 +20,11 @@ def format_bytes(count: int) -> str:
 
 def parse_bytes(size: int | str, name: str) -> int:
     """Read a count of bytes, or a text such as `500MB` or `4GiB`, given for the setting `name`."""
-    if type(size) is int and size >= 0:
+    if type(size) is int and 0 <= size < 2**64:
         return size
     match = _SIZE.fullmatch(size) if isinstance(size, str) else None
     if match is None:
-        raise InvalidInputError(f"{name} must be a size such as 500MB or 4GiB, not {size!r}.")
+        raise InvalidInputError(f"{name} must be a size such as 500MB or 4GiB, not {shown(size)}.")
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
     return int(float(number) * (1024 if binary else 1000) ** power)

@@ -1,17 +1,15 @@
 """Holds a request to the rules of a local model, for the drivers that have none."""
 
 from dataclasses import replace
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
 from furca.core.chat import ChatRequest
 from furca.core.checks import known_names, whole_number
-from furca.core.constraints import Effort, checked_tool_choice
-from furca.core.conversation import check_text, parse_messages, parse_tools
+from furca.core.constraints import Effort, checked_schema, checked_stop, checked_tool_choice
+from furca.core.conversation import parse_messages, parse_tools
 from furca.core.errors import InvalidInputError
 from furca.core.sampling import Sampling, SamplingChanges
-from furca.wire.client.schemas import ANY_OBJECT
-from furca.wire.fields import Fields
-from furca.wire.protocol import MAX_CHOICES, Json
+from furca.wire.protocol import MAX_CHOICES
 from furca.wire.settings import MAX_TOKEN_ID
 
 
@@ -28,7 +26,7 @@ def checked(request: ChatRequest) -> ChatRequest:
     tools, constraint = parse_tools(request.tools), request.constraint
     choice = checked_tool_choice(request.tool_choice, tools)
     if constraint and constraint.kind == "schema":
-        constraint = replace(constraint, value=_schema(constraint.value))
+        constraint = replace(constraint, value=checked_schema(constraint.value))
     settings = Sampling().changed(request.sampling, MAX_TOKEN_ID + 1)
     given = {name: getattr(settings, name) for name, v in request.sampling.items() if v is not None}
     return replace(
@@ -37,22 +35,6 @@ def checked(request: ChatRequest) -> ChatRequest:
         tools=tools,
         tool_choice=choice,
         constraint=constraint,
-        stop=_stop(request.stop),
+        stop=checked_stop(request.stop),
         sampling=cast(SamplingChanges, given),
     )
-
-
-def _stop(value: object) -> tuple[str, ...]:
-    strings = [value] if isinstance(value, str) else value or ()
-    if not (isinstance(strings, list | tuple) and all(strings)):
-        raise InvalidInputError("stop must be a string or a list of strings, and none empty.")
-    return tuple(check_text(each, "stop") for each in strings)
-
-
-def _schema(value: Any) -> Json:
-    """A JSON Schema, "json" for any object, or a pydantic model."""
-    if hasattr(value, "model_json_schema"):
-        value = value.model_json_schema()
-    fields = Fields({"schema": ANY_OBJECT if value == "json" else value})
-    fields.require("schema")
-    return fields.json("schema")

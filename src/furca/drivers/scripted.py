@@ -16,6 +16,7 @@ from furca.core.chat import (
     Started,
     Stop,
 )
+from furca.core.checks import is_iterable
 from furca.core.conversation import arguments_text
 from furca.core.errors import InvalidInputError
 from furca.core.events import (
@@ -45,7 +46,7 @@ class ScriptedDriver(ChatDriver):
     local = True
 
     def __init__(self, turns: Iterable[Turn]) -> None:
-        if isinstance(turns, str) or not isinstance(turns, Iterable):
+        if isinstance(turns, str) or not is_iterable(turns):
             raise InvalidInputError("turns must be a list of turns.")
         self.requests: list[ChatRequest] = []
         """What it was asked, in order."""

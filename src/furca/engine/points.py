@@ -3,12 +3,13 @@
 import difflib
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeAlias
 
 from furca.core.captures import Point
+from furca.core.checks import is_iterable
 from furca.core.errors import InvalidInputError, UnsupportedError
 
 Points: TypeAlias = Mapping[str, Point]
@@ -44,7 +45,7 @@ def find_overrides(router: str, points: Points) -> list[Point]:
 
 def listed(name: str, plan: object, kind: Any, what: str) -> tuple[Any, ...]:
     """A plan's entries. One alone needs no list."""
-    entries = tuple(islice(plan, _MOST_IN_A_PLAN + 1)) if isinstance(plan, Iterable) else (plan,)
+    entries = tuple(islice(plan, _MOST_IN_A_PLAN + 1)) if is_iterable(plan) else (plan,)
     if not all(isinstance(entry, kind) for entry in entries):
         raise InvalidInputError(f"{name} must be a list of {what}.")
     if len(entries) > _MOST_IN_A_PLAN:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from typing import NoReturn
 
+from furca.backends.models import embeds
 from furca.backends.seam import Facts
 from furca.core.errors import FurcaError
 from furca.drivers import ChatDriver
@@ -57,7 +58,7 @@ def _parts(facts: Facts) -> dict[str, str]:
         "tokenizer": digest_of(facts.tokenizer_definition),
         "chat template": digest_of(facts.template),
     }
-    if "dimensions" in facts.details:
+    if embeds(facts.details):
         settings = (facts.identity.state_key, facts.context, facts.tokenizer_config)
         parts["embedding settings"] = digest_of(settings)
     return parts

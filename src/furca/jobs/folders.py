@@ -37,8 +37,8 @@ def job_ids() -> list[str]:
 
 
 def folder_of(job_id: str) -> Path:
-    folder = home() / "jobs" / job_id
-    if not (len(job_id) < 64 and _ID.fullmatch(job_id) and (folder / LEDGER).is_file()):
+    is_id = isinstance(job_id, str) and len(job_id) < 64 and _ID.fullmatch(job_id)
+    if not (is_id and ((folder := home() / "jobs" / job_id) / LEDGER).is_file()):
         raise JobError("not_found", f"There is no job {job_id!r:.60}. See `furca job list`.")
     return folder
 

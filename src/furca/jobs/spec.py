@@ -13,7 +13,7 @@ from furca.jobs.graph import stages_of
 from furca.jobs.nodes import Node, digest_of
 from furca.jobs.tables import SpecTable, invalid, read_table
 from furca.jobs.wiring import check_wiring
-from furca.store.home import absolute
+from furca.store.home import absolute, as_path
 
 # A driver that a package adds says whether it is local once it is open.
 _HOSTED = ("anthropic", "openai", "openai-responses")
@@ -67,7 +67,8 @@ class Spec:
 
 def load_spec(path: str | os.PathLike[str], *, model: str | None = None) -> Spec:
     """Read and check a spec, running nothing. `model` takes the place of the spec's own."""
-    file = absolute(Path(path).parent) / Path(path).name
+    given = as_path(path)
+    file = absolute(given.parent) / given.name
     if model is not None and os.path.exists(model):  # noqa: PTH110 (it never raises)
         model = str(absolute(model))
     try:

@@ -15,8 +15,8 @@ from furca.backends.seam import Identity
 from furca.core.errors import InvalidInputError
 from furca.engine.sequence import Sequence
 from furca.runtime.probe_data import probes_to_data
-from furca.runtime.snapshot_file import as_path
 from furca.store.atomic import atomic_write
+from furca.store.home import as_path
 
 _VERSION = 1
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from furca.backends.native.encoder.encoder import Encoder
 from furca.backends.seam import Abilities, Facts
-from furca.core.conversation import check_text
 from furca.core.embedding import Embedded, EmbedRequest
 from furca.core.errors import UnsupportedError
+from furca.core.plain import check_text
 from furca.runtime.host import Host
 from furca.runtime.model import Model
 

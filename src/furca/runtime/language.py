@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from furca.backends.seam import Facts
 from furca.backends.vision import SEEING_MODEL, Vision
-from furca.core.checks import token_ids
+from furca.core.checks import is_iterable, token_ids
 from furca.core.conversation import parse_messages
 from furca.core.errors import ContextOverflowError, InvalidInputError, ModelFileError
 from furca.core.guide import Guide
@@ -198,7 +198,7 @@ def _read_prompt(prompt: PromptLike) -> tuple[Message, ...] | Raw | list[object]
         return prompt
     if isinstance(prompt, str):
         return parse_messages([{"role": "user", "content": prompt}])
-    if isinstance(prompt, bytes | bytearray | Mapping) or not isinstance(prompt, Iterable):
+    if isinstance(prompt, bytes | bytearray | Mapping) or not is_iterable(prompt):
         raise InvalidInputError(
             "A prompt is a string, a list of messages, furca.Raw(text) or a list of token ids, "
             f"not {type(prompt).__name__}."

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from furca.backends.seam import Abilities, Facts, Logits
 from furca.backends.vision import Tile
 from furca.core.captures import Capture, CaptureBudget, Point
-from furca.core.checks import flag, known_names, token_ids, whole_number
-from furca.core.conversation import check_text
+from furca.core.checks import flag, is_iterable, known_names, token_ids, whole_number
 from furca.core.costs import MemoryUse
 from furca.core.errors import ContextOverflowError, InvalidInputError, UnsupportedError
 from furca.core.events import Token
 from furca.core.guide import Unguided
 from furca.core.interventions import Intervention
+from furca.core.plain import check_text
 from furca.core.sampling import Sampling, SamplingChanges
 from furca.engine.probes import replanned
 from furca.engine.sampler import Sampler
@@ -143,7 +143,7 @@ class Model:
 
         If one fails, the others still finish before its error is raised.
         """
-        batch = list(generations) if isinstance(generations, Iterable) else [generations]
+        batch = list(generations) if is_iterable(generations) else [generations]
         if not all(isinstance(each, Generation) and each._host is self._host for each in batch):
             raise InvalidInputError("model.run takes a list of this model's generations.")
         run_together(batch)
@@ -184,7 +184,7 @@ class Model:
         """
         from furca.core.embedding import EmbedRequest
 
-        if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):
+        if isinstance(texts, bytes | Mapping) or not is_iterable(texts):
             raise InvalidInputError(f"texts must be a list of strings, not {type(texts).__name__}.")
         each = [texts] if isinstance(texts, str) else texts
         request = EmbedRequest(

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, get_args
 
 from furca.core.checks import flag, known_names, whole_number
-from furca.core.constraints import Constraint, Effort, ToolChoice, checked_tool_choice
-from furca.core.conversation import (
-    check_text,
-    message_to_dict,
-    parse_messages,
-    parse_tools,
-    tool_to_dict,
+from furca.core.constraints import (
+    Constraint,
+    Effort,
+    ToolChoice,
+    checked_schema,
+    checked_stop,
+    checked_tool_choice,
 )
+from furca.core.conversation import message_to_dict, parse_messages, parse_tools, tool_to_dict
 from furca.core.errors import ConstraintError, InvalidInputError
 from furca.core.messages import Message, Tool
+from furca.core.plain import check_text
 from furca.runtime.sights import Sights
 from furca.turns.dialects import get_dialect
 
@@ -78,7 +80,7 @@ class Request:
         flags: dict[str, Any] = {name: flag(name, given[name]) for name in _FLAGS if name in given}
         request = cls(
             messages=messages,
-            stop=_stop_strings(given.get("stop", ())),
+            stop=checked_stop(given.get("stop")),
             tools=tools,
             tool_choice=_tool_choice(given.get("tool_choice", "auto"), tools),
             constraint=_constraint(given),
@@ -133,13 +135,6 @@ class Request:
             )
 
 
-def _stop_strings(stop: object) -> tuple[str, ...]:
-    strings = (stop,) if isinstance(stop, str) else stop
-    if not isinstance(strings, list | tuple) or not all(isinstance(s, str) for s in strings):
-        raise InvalidInputError("stop must be a string or a list of strings.")
-    return tuple(strings)
-
-
 def _tool_choice(value: object, tools: Sequence[Tool]) -> ToolChoice:
     match value:
         case {"function": {"name": str(name)}} | {"name": str(name)}:
@@ -152,7 +147,9 @@ def _constraint(given: Mapping[str, Any]) -> Constraint | None:
         case []:
             return None
         case ["schema"]:
-            return Constraint("schema", _schema(given["schema"]))
+            schema = checked_schema(given["schema"])
+            _bounded("schema", json.dumps(schema, ensure_ascii=False))
+            return Constraint("schema", schema)
         case ["regex"]:
             return Constraint("regex", _bounded("regex", given["regex"]))
         case ["grammar"]:
@@ -165,24 +162,6 @@ def _constraint(given: Mapping[str, Any]) -> Constraint | None:
             return Constraint("choices", list(choices))
         case kinds:
             raise InvalidInputError(f"Give only one of {' and '.join(kinds)}.")
-
-
-def _schema(value: Any) -> dict[str, Any]:
-    """A JSON Schema, "json" for any object, or a pydantic model."""
-    if isinstance(value, str) and value == "json":
-        return {"type": "object"}
-    if hasattr(value, "model_json_schema"):
-        value = value.model_json_schema()
-    if not isinstance(value, Mapping):
-        raise InvalidInputError(
-            'schema must be a JSON Schema as a dict, a pydantic model or "json".'
-        )
-    try:
-        text = json.dumps(dict(value), allow_nan=False, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInputError(f"schema is not JSON: {error}.") from None
-    schema: dict[str, Any] = json.loads(_bounded("schema", text))
-    return schema
 
 
 def _bounded(name: str, value: object) -> str:

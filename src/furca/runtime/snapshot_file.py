@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, get_args
 
 from furca.backends.seam import Identity
@@ -32,6 +31,7 @@ from furca.runtime.probe_data import probes_from, probes_to_data
 from furca.runtime.request import Request
 from furca.runtime.sights import Sights
 from furca.store.blocks import BLOCK_TOKENS
+from furca.store.home import as_path
 from furca.store.sealed import read_sealed, seal, unseal, write_sealed
 
 _KIND = "snapshot"
@@ -219,9 +219,3 @@ def _alternatives(stored: list[Any], vocabulary_size: int) -> tuple[tuple[int, f
 
 def _describe(model: Identity) -> str:
     return f"{model.name} at {model.quant} (weights {model.weights[:12]})"
-
-
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InvalidInputError(f"The path must name a file, not {path!r:.60}.")
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (it never raises)

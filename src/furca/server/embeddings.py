@@ -3,14 +3,13 @@
 from furca.core.embedding import Embedded, TextTooLongError
 from furca.core.errors import UnsupportedError
 from furca.drivers import Embedding
-from furca.server.admission import QueueFullError
 from furca.server.bodies import decode
-from furca.server.exchange import LineInterruptedError, fault_headers
+from furca.server.faults import LineInterruptedError, fault_headers, record_failure
 from furca.server.line import Line
 from furca.server.models import Models, Served
-from furca.server.record import CLIENT_LEFT, Record
+from furca.server.record import Record
 from furca.wire.embeddings import EmbeddingRoute, ParsedEmbedding
-from furca.wire.protocol import OVERFLOW_CODE, Fault, FieldError, Reply
+from furca.wire.protocol import OVERFLOW_CODE, FieldError, Reply
 
 
 def embed(
@@ -26,12 +25,8 @@ def embed(
         record.status, record.embedded_tokens = 200, result.input_tokens
         line.reply(reply, parsed.headers)
     except Exception as error:
-        if isinstance(error, LineInterruptedError) and line.gone:
-            record.status = CLIENT_LEFT
-            return
-        fault = Fault(429, str(error)) if isinstance(error, QueueFullError) else Fault.of(error)
-        record.failed(fault, error)
-        line.reply(route.error(fault), fault_headers(fault))
+        if fault := record_failure(error, line, record):
+            line.reply(route.error(fault), fault_headers(fault))
 
 
 def _embedded(served: Served, parsed: ParsedEmbedding, record: Record, line: Line) -> Embedded:
@@ -49,9 +44,7 @@ def _embedded(served: Served, parsed: ParsedEmbedding, record: Record, line: Lin
     with admission.enter() as ticket, served.driver(parsed.keep_alive) as driver:
         assert isinstance(driver, Embedding)
         line.on_interrupt(lambda: admission.withdraw(ticket))
-        ready = record.seconds
-        admission.wait(ticket)
-        record.queued_seconds = record.seconds - ready
+        record.wait_for_place(admission, ticket)
         check()
         try:
             return driver.embed(parsed.request, check)

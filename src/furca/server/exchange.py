@@ -4,38 +4,23 @@ It runs on a thread of its own, so it may wait: for a model, for a place, for a 
 """
 
 import dataclasses
-import math
 import secrets
 import time
 from contextlib import ExitStack
 
 from furca.core.chat import ChatRequest, ChatResponse, Delta, Request, Started, Stop, Verdict
-from furca.core.errors import ConstraintError, EngineError, UnsupportedError
+from furca.core.errors import ConstraintError, UnsupportedError
 from furca.drivers import Call, ChatDriver, Completing, Counting
-from furca.server.admission import Admission, QueueFullError, Ticket
+from furca.server.admission import Admission, Ticket
 from furca.server.bodies import decode
+from furca.server.faults import LineInterruptedError, fault_headers, record_failure
 from furca.server.history import History
 from furca.server.line import Line
 from furca.server.models import Models, Served
-from furca.server.record import CLIENT_LEFT, Record
+from furca.server.record import Record
 from furca.server.signatures import Signatures
 from furca.wire import routes
-from furca.wire.protocol import Encoder, Fault, FieldError, Parsed, Reply, Route, Stamp
-
-_RETRY_SECONDS = {429: 1, 503: 5}
-
-
-class LineInterruptedError(EngineError):
-    def __str__(self) -> str:
-        return "The server is shutting down. Send the request again when it is back."
-
-
-def fault_headers(fault: Fault) -> dict[str, str]:
-    headers = {"x-furca-generation": "failed" if fault.started else "not_started"}
-    if fault.status in _RETRY_SECONDS:
-        seconds = fault.retry_after_seconds or _RETRY_SECONDS[fault.status]
-        headers["retry-after"] = str(math.ceil(seconds))
-    return headers
+from furca.wire.protocol import Encoder, FieldError, Parsed, Reply, Route, Stamp
 
 
 class Exchange:
@@ -123,10 +108,7 @@ class Exchange:
 
         line.on_interrupt(lambda: admission.withdraw(ticket))
         line.on_interrupt(call.cancel)
-        ready = record.seconds
-        admitted = admission.wait(ticket)
-        record.queued_seconds = record.seconds - ready
-        if admitted:
+        if record.wait_for_place(admission, ticket):
             record.response = call.run(sink)
         if record.response is None or line.interrupted:
             raise LineInterruptedError
@@ -138,14 +120,9 @@ class Exchange:
 
     def _fail(self, error: Exception) -> None:
         self._line.open_later(None)
-        if isinstance(error, LineInterruptedError) and self._line.gone:
-            self._record.status = CLIENT_LEFT
+        fault = record_failure(error, self._line, self._record, started=self._started)
+        if fault is None:
             return
-        if isinstance(error, QueueFullError):
-            fault = Fault(429, str(error))
-        else:
-            fault = Fault.of(error, started=self._started)
-        self._record.failed(fault, error)
         if stream := self._stream:
             self._line.write(lambda: stream.fail(fault), last=True)
         else:

@@ -6,7 +6,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from furca.server import page
 from furca.server.access import Access
-from furca.server.exchange import fault_headers
+from furca.server.faults import fault_headers
 from furca.server.metrics import Metrics
 from furca.server.record import CLIENT_LEFT, Record, log
 from furca.wire.protocol import Fault, Reply

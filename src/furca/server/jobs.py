@@ -13,8 +13,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from furca.core.checks import flag, known_names, whole_number
-from furca.core.conversation import check_text
 from furca.core.errors import InvalidInputError
+from furca.core.plain import check_text
 from furca.server.bodies import decode, read_body
 from furca.server.line import Line
 from furca.server.models import Models

@@ -9,7 +9,7 @@ from typing import Any
 from furca.core.errors import EngineError
 from furca.jobs import JobError, cancel_job, job_events, job_results
 from furca.jobs.hosting import BusyError, JobHost
-from furca.server.exchange import fault_headers
+from furca.server.faults import fault_headers
 from furca.server.line import Line
 from furca.server.record import CLIENT_LEFT, Record
 from furca.wire.errors import openai_error, openai_reply

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from furca.backends.models import DEFAULT_QUANT, fetch, summarize
+from furca.backends.models import DEFAULT_QUANT, embeds, fetch, summarize
 from furca.core.costs import Budget
 from furca.core.errors import InvalidInputError
 from furca.core.progress import Progress
@@ -23,13 +23,12 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
     summary: dict[str, Any] = summarize(fetch(spec.model, progress=progress), config.quant)
     sizes, wanted = summary["weight_bytes"], config.quant or DEFAULT_QUANT
     quant = wanted if wanted in sizes else next(iter(sizes))  # A GGUF file has only its own.
-    embeds = "dimensions" in summary
-    if not embeds and config.context and config.context > summary["context"]:
+    if not embeds(summary) and config.context and config.context > summary["context"]:
         raise InvalidInputError(
             f"{config.model} has a context of at most {summary['context']:,} tokens, "
             f"not {config.context:,}. Lower --context."
         )
-    if isinstance(config.speculate, str) and not embeds:
+    if isinstance(config.speculate, str) and not embeds(summary):
         fetch(config.speculate, progress=progress)
     card = ModelCard(
         name=config.model,
@@ -39,7 +38,7 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
         quant=quant,
         parameters=summary["parameters"],
         size_bytes=sizes[quant],
-        embeds=embeds,
+        embeds=embeds(summary),
         sees=summary["abilities"].get("images", False),
         dimensions=summary.get("dimensions"),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from furca.core.chat import ChatResponse
 from furca.core.errors import FurcaError
+from furca.server.admission import Admission, Ticket
 from furca.wire.protocol import Fault
 
 log = logging.getLogger("furca.server")
@@ -32,6 +33,13 @@ class Record:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.arrived
+
+    def wait_for_place(self, admission: Admission, ticket: Ticket) -> bool:
+        """Note how long it takes. False if the ticket was withdrawn."""
+        ready = self.seconds
+        admitted = admission.wait(ticket)
+        self.queued_seconds = self.seconds - ready
+        return admitted
 
     def failed(self, fault: Fault, error: BaseException | None = None) -> None:
         self.fault, self.status = fault, fault.status

@@ -87,7 +87,7 @@ class BlockIndex:
         return any(self._select("name = ?", name))
 
     def total_bytes(self) -> int:
-        return int(self._sql("SELECT total(size) FROM blocks").fetchone()[0])
+        return int(self._sql("SELECT total(CAST(size AS INTEGER)) FROM blocks").fetchone()[0])
 
     def add(self, entry: Entry, parent: bytes, start: int) -> None:
         row = (entry.name, parent, start, entry.size_bytes, entry.tokens)

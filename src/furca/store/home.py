@@ -1,7 +1,11 @@
 """Where Furca keeps what it stores."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from furca.core.checks import shown
+from furca.core.errors import InvalidInputError
 
 
 def home() -> Path:
@@ -15,5 +19,14 @@ def home() -> Path:
 
 def absolute(path: str | os.PathLike[str]) -> Path:
     """A path as a user wrote it, with `~` expanded and links followed."""
-    # Unlike their pathlib twins, these never raise for an unknown ~user or a loop of links.
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+    return Path(os.path.realpath(as_path(path)))  # `resolve` would raise for a loop of links.
+
+
+def as_path(path: object) -> Path:
+    """A path that the system can take, with `~` expanded."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if isinstance(text, str) and "\0" not in text:
+        with suppress(UnicodeEncodeError):
+            os.fsencode(text)
+            return Path(os.path.expanduser(text))  # noqa: PTH111 (an unknown ~user is no error)
+    raise InvalidInputError(f"The path must name a file, not {shown(path)}.")

@@ -74,20 +74,21 @@ def read_user_json(path: Path) -> dict[str, Any]:
 def decode_text(data: bytes, source: str) -> str:
     """Decode a user's text: UTF-8, or UTF-16 or UTF-32 with a byte order mark."""
     mark, encoding = encoding_of(data)
-    body = data[len(mark) :]
     try:
-        text = body.decode(encoding)
+        return strictly_decoded(data[len(mark) :], encoding, marked=bool(mark))
     except UnicodeDecodeError as error:
-        offset = error.start
-    else:
-        # Binary data, and UTF-16 with no mark, often pass as UTF-8 that is full of NULs.
-        if mark or "\0" not in text:
-            return text
-        offset = body.index(0)
-    raise InvalidInputError(
-        f"Cannot read {source}: it is not {encoding} text at byte {len(mark) + offset:,}. "
-        "Convert it to UTF-8."
-    )
+        raise InvalidInputError(
+            f"Cannot read {source}: it is not {encoding} text at byte "
+            f"{len(mark) + error.start:,}. Convert it to UTF-8."
+        ) from None
+
+
+def strictly_decoded(data: bytes, encoding: str, *, marked: bool) -> str:
+    """Binary data, and UTF-16 with no mark, often pass as UTF-8 full of NULs. Here they fail."""
+    text = data.decode(encoding)
+    if not marked and "\0" in text:
+        raise UnicodeDecodeError(encoding, data, data.index(0), data.index(0) + 1, "a NUL")
+    return text
 
 
 def open_text(stream: BinaryIO, source: str, fallback: str | None = None) -> TextIO:

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 from furca.backends.seam import Lexicon
-from furca.core.conversation import check_text
+from furca.core.plain import check_text
 from furca.turns.seals import SEAL
 from furca.turns.tokenizer import SHORT_TEXT_CHARACTERS, Tokenizer
 from furca.turns.tokenizer_files import is_bracketed

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Self
 
-from furca.core.conversation import check_text
 from furca.core.errors import InvalidInputError
+from furca.core.plain import check_text
 
 MAX_STOPS = 64
 MAX_STOP_CHARACTERS = 1_000

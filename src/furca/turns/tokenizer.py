@@ -11,8 +11,8 @@ from typing import Any
 
 from tokenizers import models, normalizers
 
-from furca.core.conversation import check_text
 from furca.core.errors import InvalidInputError, ModelFileError
+from furca.core.plain import check_text
 from furca.turns import tokenizer_files
 from furca.turns.seals import SEAL, Sealer, escape, unseal
 from furca.turns.tokenizer_files import SPACE_SIGN, steps

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from furca.core.checks import is_iterable
 from furca.core.conversation import parse_tools
 from furca.core.errors import InvalidInputError
 from furca.core.events import CallEnd, EndedBy, Event, FinishReason, Reasoning, Text, Unparsed
@@ -45,7 +46,7 @@ def parse_turn(
 
     `tools` are in OpenAI's shape. With none, call markup is plain text.
     """
-    if ended_by not in get_args(EndedBy):
+    if not isinstance(ended_by, str) or ended_by not in get_args(EndedBy):
         raise InvalidInputError(
             f"ended_by is {ended_by!r}. Use one of: {', '.join(get_args(EndedBy))}."
         )
@@ -57,7 +58,7 @@ def parse_turn(
         starts_in_reasoning=starts_in_reasoning,
     )
     events: list[Event] = []
-    is_chunked = isinstance(output, Iterable) and not isinstance(output, str | bytes | Mapping)
+    is_chunked = is_iterable(output) and not isinstance(output, str | bytes | Mapping)
     for chunk in output if is_chunked else [output]:
         if not isinstance(chunk, str):
             raise InvalidInputError(

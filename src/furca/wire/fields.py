@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from furca.core.checks import whole_number
-from furca.core.conversation import check_text, parse_tools
+from furca.core.conversation import parse_tools
 from furca.core.errors import InvalidInputError
+from furca.core.plain import check_text
 from furca.wire.protocol import FieldError, Json
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from furca.jobs.blocks.context import BlockLimits
 from furca.jobs.errors import JobError
 from furca.jobs.grants import Grants
 from furca.store.atomic import cause_of
-from furca.store.text_files import encoding_of, open_text
+from furca.store.text_files import encoding_of, open_text, strictly_decoded
 
 _MAX_HANDLES = 10_000
 
@@ -108,21 +108,15 @@ def _text(file: BinaryIO, path: str, encoding: str, start: int, end: int) -> str
     """Both ends move back to a boundary, so slices that meet add up to the whole text."""
     mark, _ = encoding_of(_span(file, 0, 4))
     start, end = (max(_boundary(file, each, encoding), len(mark)) for each in (start, end))
-    data = _span(file, start, end)
     try:
-        text = data.decode(encoding)
+        text = strictly_decoded(_span(file, start, end), encoding, marked=bool(mark))
     except UnicodeDecodeError as error:
-        fault = error.start
-    else:
-        # Binary data, and UTF-16 with no mark, often pass as UTF-8 that is full of NULs.
-        if mark or "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-        fault = data.index(0)
-    raise JobError(
-        "invalid_input",
-        f"{path!r} is not {encoding} text at byte {start + fault:,}. "
-        "Convert it to UTF-8, or read its bytes.",
-    )
+        raise JobError(
+            "invalid_input",
+            f"{path!r} is not {encoding} text at byte {start + error.start:,}. "
+            "Convert it to UTF-8, or read its bytes.",
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _boundary(file: BinaryIO, offset: int, encoding: str) -> int:

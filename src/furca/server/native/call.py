@@ -1,6 +1,5 @@
 """One request, as its handler sees it. It has a thread of its own, so it may wait."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,13 +9,13 @@ from furca.core.checks import flag
 from furca.core.errors import BudgetError, InvalidInputError, ModelFileError, SnapshotError
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.model import Model
-from furca.server.admission import QueueFullError
-from furca.server.exchange import fault_headers
+from furca.server import faults
+from furca.server.faults import LineInterruptedError, fault_headers
 from furca.server.line import Line
 from furca.server.metrics import Metrics
 from furca.server.models import Models, Served
 from furca.server.native.shelf import Kept, Kind, NotKeptError, Shelf
-from furca.server.record import CLIENT_LEFT, Record
+from furca.server.record import Record
 from furca.wire.errors import openai_error, openai_reply
 from furca.wire.protocol import Fault, Json, Reply, dump
 
@@ -25,7 +24,7 @@ class RunningError(Exception):
     """Another request is advancing the generation."""
 
 
-class InterruptionError(Exception):
+class InterruptionError(LineInterruptedError):
     def __str__(self) -> str:
         return "The server is shutting down, and keeps no generation or snapshot when it stops."
 
@@ -36,8 +35,6 @@ _FAULTS: tuple[tuple[type[Exception], int, str | None], ...] = (
     (NotKeptError, 404, "not_found"),
     (RunningError, 409, "running"),
     (BudgetError, 409, "budget_exceeded"),
-    (QueueFullError, 429, None),
-    (InterruptionError, 503, None),
 )
 
 
@@ -123,11 +120,11 @@ class Call:
             raise InterruptionError
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, InterruptionError) and self.line.gone:
-            self.record.status = CLIENT_LEFT
+        fault = faults.record_failure(
+            error, self.line, self.record, started=self.started, classify=fault_of
+        )
+        if fault is None:
             return
-        fault = dataclasses.replace(fault_of(error), started=self.started)
-        self.record.failed(fault, error)
         if self.streaming:
             self.send([{"type": "error", **openai_error(fault)}], last=True)
         else:
@@ -138,7 +135,7 @@ def fault_of(error: Exception) -> Fault:
     for kind, status, code in _FAULTS:
         if isinstance(error, kind):
             return Fault(status, str(error), code=code)
-    return Fault.of(error)
+    return faults.fault_of(error)
 
 
 def _frame(event: Mapping[str, Any]) -> bytes:

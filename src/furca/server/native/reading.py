@@ -5,8 +5,8 @@ from contextlib import closing
 
 from furca.core.captures import Capture, Lens
 from furca.core.checks import whole_number
-from furca.core.conversation import check_text
 from furca.core.errors import InvalidInputError
+from furca.core.plain import check_text
 from furca.core.schedule import Schedule
 from furca.engine.meter import Speed
 from furca.engine.points import find

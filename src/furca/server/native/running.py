@@ -32,10 +32,7 @@ class Place:
 
     def wait(self) -> bool:
         """False if it was withdrawn."""
-        record = self._call.record
-        ready = record.seconds
-        admitted = self._admission.wait(self._ticket)
-        record.queued_seconds = record.seconds - ready
+        admitted = self._call.record.wait_for_place(self._admission, self._ticket)
         self._call.check_interruption()
         return admitted
 

@@ -65,7 +65,7 @@ class EnvelopeReader(State):
         if self._seen[-1] == "arguments":
             return _stringified_arguments(value)
         if self._seen[-1] == "name":
-            if not isinstance(value, str) or not value:
+            if not isinstance(value, str) or not value.strip():
                 raise MismatchError
             self.name = value
         return ""

@@ -4,12 +4,12 @@ import re
 from contextlib import suppress
 from typing import Literal
 
+from furca.core.plain import MAX_JSON_DEPTH
 from furca.turns.dialects.reading.cursor import Cursor, MismatchError, State
 from furca.turns.dialects.reading.parts import to_json
 from furca.turns.dialects.reading.strings import read_string
 from furca.turns.dialects.syntax import Literals
 
-MOST_DEPTH = 128
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 
 _SCALAR = re.compile(r"[\w.+-]{1,512}", re.ASCII)
@@ -112,7 +112,7 @@ class LiteralReader(State):
         return self._pop()
 
     def _push(self, kind: _Kind, closer: str) -> str:
-        if len(self._open) == MOST_DEPTH:
+        if len(self._open) > MAX_JSON_DEPTH:
             raise MismatchError
         self._open.append((kind, closer))
         self._expecting = "item"

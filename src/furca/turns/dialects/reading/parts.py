@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from furca.core.events import Reasoning, Text, Unparsed
+from furca.core.plain import plain_json
 from furca.turns.dialects.reading.cursor import MismatchError
 
 Place: TypeAlias = Literal["start", "reasoning", "text", "call"]
@@ -43,10 +44,8 @@ def escape(text: str) -> str:
 
 
 def from_json(text: str) -> Any:
-    """Parse JSON, refusing what no client could be sent: infinities and lone surrogates."""
+    """Parse JSON, refusing what could not be sent back in a conversation."""
     try:
-        value = json.loads(text)
-        to_json(value).encode()
+        return plain_json(json.loads(text), "arguments")
     except (ValueError, RecursionError) as error:
         raise MismatchError from error
-    return value

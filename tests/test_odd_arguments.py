@@ -1,0 +1,45 @@
+"""Values that pass for the right type, and are not, get one of Furca's own errors."""
+
+import numpy as np
+import pytest
+
+import furca
+from furca import jobs, steer
+from furca.drivers import ScriptedDriver
+
+_TAKE_LISTS = {
+    "prompt": lambda model, value: model.start(value),
+    "tools": lambda model, value: model.start("Hi", tools=value),
+    "capture": lambda model, value: model.start("Hi", capture=value),
+    "run": lambda model, value: model.run(value),
+    "embed": lambda model, value: model.embed(value),
+    "parse_turn": lambda _, value: furca.parse_turn(value),
+    "predictions": lambda _, value: steer.Zero("logits", predictions=value),
+    "agent's tools": lambda _, value: furca.Agent(ScriptedDriver([]), value),
+}
+_TAKE_PATHS = {
+    "save": lambda model, path: model.start("Hi").save(path),
+    "load_generation": lambda model, path: model.load_generation(path),
+    "log": lambda _, path: furca.Agent(ScriptedDriver([]), log=path),
+    "load_spec": lambda _, path: jobs.load_spec(path),
+    "job_results": lambda _, path: list(jobs.job_results(path)),
+}
+
+
+@pytest.mark.parametrize("call", _TAKE_LISTS.values(), ids=_TAKE_LISTS)
+def test_an_array_of_no_dimensions_is_no_list(call, tiny_model):
+    with pytest.raises(furca.InvalidInputError):
+        call(tiny_model, np.array(3))
+
+
+@pytest.mark.parametrize("call", _TAKE_PATHS.values(), ids=_TAKE_PATHS)
+def test_a_path_that_the_system_cannot_take_is_refused(call, tiny_model):
+    for path in ("a\ud800", "a\0", 7):
+        with pytest.raises(furca.FurcaError):
+            call(tiny_model, path)
+
+
+@pytest.mark.parametrize("setting", ["memory", "disk_cache"])
+def test_a_size_past_any_machine_is_refused(setting, tiny_folder):
+    with pytest.raises(furca.InvalidInputError, match=f"{setting} must be a size"):
+        furca.load(tiny_folder, **{setting: 10**400})
