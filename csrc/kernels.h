@@ -18,18 +18,17 @@ typedef struct {
 
 /* A query, and the positions of the keys that it may see. */
 typedef struct {
-    const float *vector;
+    _Alignas(LINE) int16_t levels[MAX_HEAD_SIZE];
+    float scale; /* of a level, times that of the scores */
     size_t first_key, end_key;
 } query;
 
-/* One key head's state for one sequence. */
+/* Where a key head lies in those pages of a segment that its queries see, and for each of them a
+ * page that is likely to be read next. */
 typedef struct {
-    uint16_t *in_first_page; /* where the head lies in page 0 of the pool */
-    size_t page_halves;
-    const int32_t *pages;
-    size_t page_count, size;
-    float scale;
-} key_head;
+    uint8_t *pages[SEGMENT_PAGES], *upcoming[SEGMENT_PAGES];
+    size_t first_key, size;
+} key_segment;
 
 /* A softmax-weighted sum of values that is not yet divided by the sum of its weights. */
 typedef struct {
@@ -65,7 +64,6 @@ typedef struct {
 typedef struct {
     const char *name;
     size_t quantized_block_bytes;
-    size_t tile_queries; /* the most queries that `attend` takes at once */
 
     void (*pack_panel)(weight_format, const float *source, size_t channels, size_t inputs,
                        block_place panel);
@@ -89,16 +87,16 @@ typedef struct {
     void (*convolve)(const convolution *, const float *input, float *out);
     void (*delta_step)(const delta_head *, const delta_token *, float *out);
 
-    void (*remember)(const key_head *, size_t position, const float *key, const float *value);
-    /* Attends to one segment. If query i sees it, its results go to totals[i] and
-     * sums[i * size]. */
-    void (*attend)(const key_head *, size_t segment, const query *, size_t count,
-                   softmax_total *totals, float *sums);
-    /* Folds the next segment's result into the running one, or starts that. */
-    void (*merge)(const key_head *, bool starts, softmax_total next, const float *next_sum,
-                  softmax_total *total, float *sum);
-    /* A sink is a score, already scaled, whose value is zero. NULL for none. */
-    void (*normalize)(const key_head *, softmax_total total, const float *sink, float *sum);
+    void (*remember)(uint8_t *head, size_t size, size_t slot, const float *key, const float *value);
+    void (*ask)(const float *vector, size_t size, float scale, query *);
+    /* If query i sees the segment, its results go to totals[i] and sums[i * size]. */
+    void (*attend)(const key_segment *, const query *, size_t count, softmax_total *totals,
+                   float *sums);
+    /* Folds the next segment's result into the running one. */
+    void (*merge)(size_t size, softmax_total next, const float *next_sum, softmax_total *total,
+                  float *sum);
+    /* A sink is a score whose value is zero. NULL for none. */
+    void (*normalize)(size_t size, softmax_total total, const float *sink, float *sum);
 
     float (*largest)(const float *logits, size_t count);
     /* Sums exp((logit - largest) * scale), and stores each term unless `terms` is NULL. */

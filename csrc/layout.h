@@ -13,6 +13,7 @@ enum {
     STRANDS = 4,        /* arrays over which a matrix's weights are spread */
     PAGE_TOKENS = 32,   /* tokens in a page of attention state */
     SEGMENT_KEYS = 256, /* attention is summed in segments at absolute multiples of this */
+    SEGMENT_PAGES = SEGMENT_KEYS / PAGE_TOKENS,
     MAX_HEAD_SIZE = 512,
     MAX_GROUP = 64,     /* query heads that share a key head */
 };
@@ -81,9 +82,23 @@ static inline uint8_t *group_of(weight_format format, block_place block, size_t 
     return line_of(block, 2 * (format == FORMAT_Q4 ? group / 2 : group) + half);
 }
 
-/* Within a page, each key head of each layer has its keys as [size][PAGE_TOKENS] and then its
- * values as [PAGE_TOKENS][size], in half precision. */
-static inline size_t head_halves(size_t head_size) { return 2 * PAGE_TOKENS * head_size; }
+/* Within a page, each key head of each layer has a scale for each key and for each value, then in
+ * int16 its keys as [size / 2][PAGE_TOKENS][2] and values as [size / BLOCK][PAGE_TOKENS / 2][BLOCK]
+ * [2]. So the two numbers in a lane are neighbours in the sum that they enter. */
+static inline size_t head_bytes(size_t size) {
+    return 2 * PAGE_TOKENS * (sizeof(float) + size * sizeof(int16_t));
+}
+
+static inline float *key_scales_of(uint8_t *head) { return (float *)head; }
+static inline float *value_scales_of(uint8_t *head) { return key_scales_of(head) + PAGE_TOKENS; }
+
+static inline int16_t *keys_of(uint8_t *head) {
+    return (int16_t *)(value_scales_of(head) + PAGE_TOKENS);
+}
+
+static inline int16_t *values_of(uint8_t *head, size_t size) {
+    return keys_of(head) + PAGE_TOKENS * size;
+}
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -1,5 +1,6 @@
 /* The kernels are written once, over vector primitives. Each file in isa/ includes this with its
  * own primitives, and is compiled with its own flags. */
+#include <float.h>
 #include <math.h>
 
 #include "../kernels.h"
@@ -10,12 +11,15 @@
 #ifdef PLAIN_C
 #define INLINE static inline
 #define UNROLLED
+#define ROLLED
 #else
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 #endif
 #endif
 
@@ -39,7 +43,6 @@
 const kernels TABLE(ISA) = {
     .name = NAME(ISA),
     .quantized_block_bytes = sizeof(quantized_block),
-    .tile_queries = ATTENTION_QUERIES,
     .pack_panel = pack_panel,
     .quantize = quantize,
     .multiply = multiply,
@@ -56,6 +59,7 @@ const kernels TABLE(ISA) = {
     .convolve = convolve,
     .delta_step = delta_step,
     .remember = remember,
+    .ask = ask,
     .attend = attend,
     .merge = merge,
     .normalize = normalize,

@@ -6,11 +6,12 @@ enum { PRODUCT_CELLS = 4, ATTENTION_CELLS = 6, ATTENTION_QUERIES = 6 };
 typedef struct { __m256 low, high; } vf;
 typedef struct { __m256i low, high; } vi;
 typedef vi vw;
+typedef vi vp;
 
 #define BOTH(f, a, b) (vf){f(a.low, b.low), f(a.high, b.high)}
 
 INLINE __m128i load_128(const uint16_t *p) { return _mm_loadu_si128((const __m128i *)p); }
-INLINE __m256i load_256(const uint8_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
+INLINE __m256i load_256(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
 
 INLINE __m256 widen_bf16(const uint16_t *p) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(p)), 16));
@@ -112,7 +113,26 @@ INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *bloc
                 dot_8_channels(format, sum.high, w.high, block, group)};
 }
 
+INLINE vf vi_to_floats(vi sum) {
+    return (vf){_mm256_cvtepi32_ps(sum.low), _mm256_cvtepi32_ps(sum.high)};
+}
+
 INLINE vf vi_end(weight_format format, vi sum) {
     if (format == FORMAT_Q4) sum = (vi){widen_pairs(sum.low), widen_pairs(sum.high)};
-    return (vf){_mm256_cvtepi32_ps(sum.low), _mm256_cvtepi32_ps(sum.high)};
+    return vi_to_floats(sum);
+}
+
+INLINE void vf_store_int16(int16_t *p, vf a) {
+    _mm256_storeu_si256((__m256i *)p, _mm256_permute4x64_epi64(narrow(a), 0xd8));
+}
+
+INLINE vp vp_load(const int16_t *p) { return (vp){load_256(p), load_256(p + LANES)}; }
+INLINE vi vi_zero(void) { return (vi){_mm256_setzero_si256(), _mm256_setzero_si256()}; }
+
+INLINE vi vi_dot_pairs(vi sum, vp pairs, const int16_t *factors) {
+    __m256i both = _mm256_set1_epi32(four_bytes(factors));
+    sum.low = _mm256_add_epi32(sum.low, _mm256_madd_epi16(pairs.low, both));
+    sum.high = _mm256_add_epi32(sum.high, _mm256_madd_epi16(pairs.high, both));
+    __asm__("" : "+x"(sum.low), "+x"(sum.high));
+    return sum;
 }

@@ -4,8 +4,9 @@
 enum { PRODUCT_CELLS = 8, ATTENTION_CELLS = 16, ATTENTION_QUERIES = 8 };
 
 typedef __m512 vf;
-typedef __m512i vi;
+typedef __v16si vi; /* As __m512i, GCC copies each sum twice in every turn of a loop. */
 typedef __m512i vw;
+typedef __m512i vp;
 
 INLINE __m256i load_256(const uint16_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
 
@@ -68,11 +69,24 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
 }
 
 INLINE vi vi_begin(weight_format format, const quantized_block *block) {
-    return _mm512_set1_epi32(format == FORMAT_Q4 ? block->q4_start : block->q8_start);
+    return (vi)_mm512_set1_epi32(format == FORMAT_Q4 ? block->q4_start : block->q8_start);
 }
 
 INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *block, int group) {
-    return _mm512_dpbusd_epi32(sum, w, _mm512_set1_epi32(four_bytes(block->value + 4 * group)));
+    __m512i inputs = _mm512_set1_epi32(four_bytes(block->value + 4 * group));
+    return (vi)_mm512_dpbusd_epi32((__m512i)sum, w, inputs);
 }
 
-INLINE vf vi_end(weight_format format, vi sum) { return _mm512_cvtepi32_ps(sum); }
+INLINE vf vi_end(weight_format format, vi sum) { return _mm512_cvtepi32_ps((__m512i)sum); }
+
+INLINE void vf_store_int16(int16_t *p, vf a) {
+    _mm256_storeu_si256((__m256i *)p, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(a)));
+}
+
+INLINE vp vp_load(const int16_t *p) { return _mm512_loadu_si512(p); }
+INLINE vi vi_zero(void) { return (vi)_mm512_set1_epi32(0); }
+INLINE vf vi_to_floats(vi sum) { return _mm512_cvtepi32_ps((__m512i)sum); }
+
+INLINE vi vi_dot_pairs(vi sum, vp pairs, const int16_t *factors) {
+    return (vi)_mm512_dpwssd_epi32((__m512i)sum, pairs, _mm512_set1_epi32(four_bytes(factors)));
+}

@@ -8,6 +8,7 @@ enum { PRODUCT_CELLS = 4, ATTENTION_CELLS = 4, ATTENTION_QUERIES = 4 };
 typedef struct { float32x4_t part[4]; } vf;
 typedef struct { int32x4_t part[4]; } vi;
 typedef struct { int8x16_t part[4]; } vw;
+typedef struct { int16x8x2_t half[2]; } vp; /* the first numbers of the pairs, then the second */
 
 typedef struct {
     int8_t value[BLOCK];
@@ -102,3 +103,22 @@ INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *bloc
 }
 
 INLINE vf vi_end(weight_format format, vi sum) { PARTWISE(vf, vcvtq_f32_s32(sum.part[i])); }
+
+INLINE void vf_store_int16(int16_t *p, vf a) {
+    EACH_PART vst1_s16(p + 4 * i, vqmovn_s32(vcvtnq_s32_f32(a.part[i])));
+}
+
+INLINE vp vp_load(const int16_t *p) { return (vp){{vld2q_s16(p), vld2q_s16(p + LANES)}}; }
+INLINE vi vi_zero(void) { PARTWISE(vi, vdupq_n_s32(0)); }
+INLINE vf vi_to_floats(vi sum) { PARTWISE(vf, vcvtq_f32_s32(sum.part[i])); }
+
+INLINE vi vi_dot_pairs(vi sum, vp pairs, const int16_t *factors) {
+    UNROLLED for (int j = 0; j < 2; j++) {
+        UNROLLED for (int h = 0; h < 2; h++) {
+            int16x8_t x = pairs.half[h].val[j];
+            sum.part[2 * h] = vmlal_n_s16(sum.part[2 * h], vget_low_s16(x), factors[j]);
+            sum.part[2 * h + 1] = vmlal_high_n_s16(sum.part[2 * h + 1], x, factors[j]);
+        }
+    }
+    return sum;
+}

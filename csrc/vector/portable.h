@@ -1,7 +1,8 @@
 /* The vector primitives in plain C. This file is their definition: every other instruction set
  * must give the same bits.
  *
- * vf is 16 floats and vi 16 integer sums. vw is 4 weights for each of 16 channels. */
+ * vf is 16 floats and vi 16 integer sums. vw is 4 weights for each of 16 channels, and vp 16
+ * pairs of int16. */
 #include <math.h>
 
 #include "../scalar.h"
@@ -11,6 +12,7 @@ enum { PRODUCT_CELLS = 4, ATTENTION_CELLS = 4, ATTENTION_QUERIES = 4 };
 typedef struct { float lane[LANES]; } vf;
 typedef struct { int32_t lane[LANES]; } vi;
 typedef struct { int8_t lane[LANES][4]; } vw;
+typedef struct { int16_t lane[LANES][2]; } vp;
 
 typedef struct {
     int8_t value[BLOCK];
@@ -91,3 +93,27 @@ INLINE vi vi_dot(weight_format format, vi sum, vw w, const quantized_block *bloc
 }
 
 INLINE vf vi_end(weight_format format, vi sum) { LANEWISE((float)sum.lane[i]); }
+
+/* Rounds to the nearest integers, ties to even. Each must be within ±32767.49. */
+INLINE void vf_store_int16(int16_t *p, vf a) {
+    EACH_LANE {
+        float x = a.lane[i];
+        p[i] = fabsf(x) < 32767.5f ? (int16_t)((x + 0x1.8p23f) - 0x1.8p23f) : 0;
+    }
+}
+
+INLINE vp vp_load(const int16_t *p) {
+    vp pairs;
+    memcpy(&pairs, p, sizeof pairs);
+    return pairs;
+}
+
+INLINE vi vi_zero(void) { return (vi){{0}}; }
+INLINE vf vi_to_floats(vi sum) { LANEWISE((float)sum.lane[i]); }
+
+/* The sums wrap, as they may on slots that were never written. */
+INLINE vi vi_dot_pairs(vi sum, vp pairs, const int16_t *factors) {
+    EACH_LANE for (int j = 0; j < 2; j++)
+        sum.lane[i] = (int32_t)((uint32_t)sum.lane[i] + (uint32_t)(pairs.lane[i][j] * factors[j]));
+    return sum;
+}

@@ -9,7 +9,7 @@ typedef struct {
     int32_t q8_start, q4_start;
 } quantized_block;
 
-INLINE int32_t four_bytes(const int8_t *p) {
+INLINE int32_t four_bytes(const void *p) {
     int32_t word;
     memcpy(&word, p, sizeof word);
     return word;

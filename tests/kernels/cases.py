@@ -114,6 +114,35 @@ def gated_sum(isa):
     return sketch.run(isa, [5]), true, 8 * ROUNDING * np.abs(true) + 1e-20
 
 
+def _lengths(heads):
+    """As the core sums them: in 16 lanes, then by halves."""
+    lanes = sum(np.split(heads * heads, heads.shape[-1] // 16, -1))
+    while lanes.shape[-1] > 1:
+        lanes = sum(np.split(lanes, 2, -1))
+    return np.sqrt(lanes)
+
+
+def _in_levels(x, size, measure, levels):
+    heads = np.clip(x, -(2**40), 2**40).astype(np.float32).reshape(len(x), -1, size).swapaxes(0, 1)
+    measures = measure(heads)
+    return np.rint(heads * (np.float32(levels) / measures)), measures.astype(float) / levels
+
+
+def _attended(q, k, v, size, scale, visible, sinks=None):
+    """The result for rounded inputs, and five deviations of what rounding the weights adds."""
+    group = q.shape[1] // k.shape[1]
+    q, k = (np.multiply(*_in_levels(x, size, _lengths, 32767)) for x in (q, k))
+    v = _in_levels(v, size, lambda heads: np.abs(heads).max(2, keepdims=True), 4095)
+    k, levels, scales = (x.repeat(group, 0) for x in (k, *v))
+    scores = np.where(visible, q @ k.swapaxes(1, 2) * scale, -np.inf)
+    top = scores.max(2, keepdims=True)
+    weights, sunk = np.exp(scores - top), np.exp(np.reshape(sinks or -np.inf, (-1, 1, 1)) - top)
+    weights = weights / (weights.sum(2, keepdims=True) + sunk) * scales.swapaxes(1, 2)
+    level = np.maximum(weights.max(2) / 32767, weights.sum(2) / 2**19)[..., None]
+    deviation = np.sqrt(np.minimum(weights, level / 12**0.5) ** 2 @ levels**2)
+    return (x.swapaxes(0, 1).reshape(len(visible), -1) for x in (weights @ levels, 5 * deviation))
+
+
 def attention(isa, size, group, key_heads, chunks, loudness=1, window=0, sinks=None):
     count = sum(chunks)
     q = _noise(9, count, key_heads * group * size)
@@ -124,16 +153,16 @@ def attention(isa, size, group, key_heads, chunks, loudness=1, window=0, sinks=N
     if sinks:
         details["weight"] = sketch.tensor(np.array(sinks))
     sketch.show(sketch.op(Code.ATTENTION, q.shape[1], *tables, **details))
-    k, v = (np.clip(x, -65504, 65504).astype(np.float16).astype(float) for x in (k, v))
-    k, v = (x.reshape(count, key_heads, size).repeat(group, 1).transpose(1, 0, 2) for x in (k, v))
-    scores = q.reshape(count, -1, size).transpose(1, 0, 2) @ k.transpose(0, 2, 1) * 2 / size**0.5
-    scores = np.where(np.tri(count) - np.tri(count, k=-(window or count)), scores, -np.inf)
-    top = scores.max(2, keepdims=True)
-    weights, sunk = np.exp(scores - top), np.exp(np.reshape(sinks or -np.inf, (-1, 1, 1)) - top)
-    true = (
-        (weights / (weights.sum(2, keepdims=True) + sunk) @ v).transpose(1, 0, 2).reshape(q.shape)
-    )
-    return sketch.run(isa, chunks), true, 2e-5 * loudness
+    visible = np.tri(count) - np.tri(count, k=-(window or count))
+    true, rounding = _attended(q, k, v, size, details["scalar"], visible, sinks)
+    return sketch.run(isa, chunks), true, 2e-5 * loudness + rounding
+
+
+def fullest_attention(isa):
+    """Where 32-bit sums would overflow: keys along the query, and equal values of equal weight."""
+    x, sketch = np.tile(as_bf16([1, -1]), (300, 32)), Sketch()
+    sketch.show(sketch.op(Code.ATTENTION, 64, *[sketch.table(x)] * 3, size=64, scalar=1))
+    return sketch.run(isa, [128, 128, 44]), x, 2**-12
 
 
 def placing(isa):
@@ -178,12 +207,9 @@ def mutual_attention(isa, size, heads, lengths):
     sketch = Sketch()
     tables = [sketch.table(rows) for rows in (q, k, v)]
     sketch.show(sketch.op(Code.MUTUAL_ATTENTION, heads * size, *tables, size=size, scalar=0.25))
-    k, v = (x.astype(np.float16) for x in (k, v))
-    q, k, v = (x.astype(float).reshape(-1, heads, size).transpose(1, 0, 2) for x in (q, k, v))
     owners = np.repeat(np.arange(len(lengths)), lengths)
-    weights = np.exp(q @ k.transpose(0, 2, 1) * 0.25) * (owners[:, None] == owners)
-    true = (weights / weights.sum(2, keepdims=True) @ v).transpose(1, 0, 2)
-    return sketch.run_texts(isa, lengths), true.reshape(len(owners), -1), 2e-5
+    true, rounding = _attended(q, k, v, size, 0.25, owners[:, None] == owners)
+    return sketch.run_texts(isa, lengths), true, 2e-5 + rounding
 
 
 def pooling(isa, mode, unit):
@@ -217,6 +243,7 @@ CASES = {
     **{f"norm of {size}": partial(rms_norm, size=size) for size in (32, 96, 192)},
     **{f"rotation at {start}": partial(rotation, position=start) for start in (0, 9000, 1 << 20)},
     "gated sum": gated_sum,
+    "fullest attention": fullest_attention,
     "placing": placing,
     "layer norm": layer_norm,
     "gelu": gelu,
@@ -243,8 +270,8 @@ CASES = {
             ("of odd shape", 96, 7, 1, {"chunks": [33, 1, 2]}),
             ("of the widest head", 512, 1, 1, {"chunks": [9, 1]}),
             ("of the largest group", 32, 64, 1, {"chunks": [3, 1]}),
-            ("past half precision", 64, 2, 1, {"chunks": [35, 1], "loudness": 2**16}),
-            ("of subnormal halves", 64, 2, 1, {"chunks": [35, 1], "loudness": 2**-18}),
+            ("past its loudest", 64, 2, 1, {"chunks": [35, 1], "loudness": 2**40}),
+            ("of faint values", 64, 2, 1, {"chunks": [35, 1], "loudness": 2**-40}),
         ]
     },
 }

@@ -19,6 +19,11 @@ _BY_VERSION = {
         "q4": "958bc6e2ee20220a55db78e764399167",
         "bf16": "699d41b7501966b4469f1a99d159df9d",
     },
+    2: {
+        "q8": "f3abbe79b04d5bd1961c41f68774a87f",
+        "q4": "b6a33b93c6eec8f0288c0625ce2a2b19",
+        "bf16": "88820b1daf18a95c48b3defe5d7cde81",
+    },
 }
 PINNED = _BY_VERSION[NUMERICS_VERSION]
 
@@ -36,7 +41,7 @@ _SETTINGS = [
 
 def model_hash(folder, quant, threads=2):
     """`folder` must be new, so that packing is part of the work."""
-    backend = native(tiny.write_model(folder), quant, threads, memory_bytes=512 << 10)
+    backend = native(tiny.write_model(folder), quant, threads, memory_bytes=544 << 10)
     sampler, state, prompt = Sampler(), backend.open(), tiny.tokens(508)
     logits = read(backend, state, prompt, chunk=127)
     digest = hashlib.sha256(logits.tobytes())

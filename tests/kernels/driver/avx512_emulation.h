@@ -6,7 +6,13 @@
 #include <string.h>
 
 typedef struct { float f[16]; } floats;
-typedef union { int32_t i[16]; uint32_t u[16]; int8_t i8[64]; uint8_t u8[64]; } integers;
+typedef union {
+    int32_t i[16];
+    uint32_t u[16];
+    int16_t i16[32];
+    int8_t i8[64];
+    uint8_t u8[64];
+} integers;
 
 #define EMULATED static __attribute__((noinline, unused))
 #define FLOATS(x) floats r; for (int j = 0; j < 16; j++) r.f[j] = (x); return r
@@ -65,6 +71,17 @@ EMULATED integers e_dpbusd_epi32(integers sum, integers a, integers b) {
     return sum;
 }
 
+EMULATED integers e_dpwssd_epi32(integers sum, integers a, integers b) {
+    for (int j = 0; j < 32; j++) sum.u[j / 2] += (uint32_t)(a.i16[j] * b.i16[j]);
+    return sum;
+}
+
+EMULATED __m256i e_cvtepi32_epi16(integers a) {
+    halves r;
+    for (int j = 0; j < 16; j++) r.u16[j] = (uint16_t)a.u[j];
+    return r.vector;
+}
+
 EMULATED integers e_cvtepu16_epi32(__m256i a) { INTEGERS((halves){a}.u16[j]); }
 EMULATED floats e_cvtepi32_ps(integers a) { FLOATS((float)a.i[j]); }
 EMULATED integers e_cvtps_epi32(floats a) { INTEGERS(_mm_cvtss_si32(_mm_set_ss(a.f[j]))); }
@@ -95,6 +112,7 @@ EMULATED __m128i e_cvtsepi32_epi8(integers a) {
 
 #define __m512 floats
 #define __m512i integers
+#define __v16si integers
 #define _mm512_set1_ps e_set1_ps
 #define _mm512_set1_epi32 e_set1_epi32
 #define _mm512_loadu_ps e_loadu_ps
@@ -119,6 +137,8 @@ EMULATED __m128i e_cvtsepi32_epi8(integers a) {
 #define _mm512_slli_epi32 e_slli_epi32
 #define _mm512_srli_epi32 e_srli_epi32
 #define _mm512_dpbusd_epi32 e_dpbusd_epi32
+#define _mm512_dpwssd_epi32 e_dpwssd_epi32
+#define _mm512_cvtepi32_epi16 e_cvtepi32_epi16
 #define _mm512_cvtepu16_epi32 e_cvtepu16_epi32
 #define _mm512_cvtepi32_ps e_cvtepi32_ps
 #define _mm512_cvtps_epi32 e_cvtps_epi32

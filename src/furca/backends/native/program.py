@@ -14,7 +14,7 @@ from furca.backends.native.slots import StateLayout, head_bytes
 from furca.core.captures import Point
 
 # Names the arithmetic of csrc/ and of the sampler. Raise it with any change that alters a bit.
-NUMERICS_VERSION = 1
+NUMERICS_VERSION = 2
 
 # As `op` in csrc/program.h.
 OP = np.dtype(

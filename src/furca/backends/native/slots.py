@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from furca._core import BLOCK
 from furca.backends.native.graph import Code, Value
 from furca.backends.pages import PAGE_TOKENS
 
@@ -13,17 +14,23 @@ _LINE_BYTES = 64
 
 
 def head_bytes(size: int) -> int:
-    """In a page: a key and a value for each token, of two bytes a number."""
-    return 2 * 2 * size * PAGE_TOKENS
+    """In a page: a key and a value for each token, of two bytes a number and four for a scale."""
+    return 2 * PAGE_TOKENS * (2 * size + 4)
 
 
 def blank_slots(page: NDArray[np.uint8], heads: Sequence[int], first_slot: int) -> None:
     """Zero a page's slots from the given one on. `heads` has the size of each of its heads."""
+    blank = np.arange(PAGE_TOKENS) >= first_slot
     for size, run in groupby(heads):
+        scales = np.broadcast_to(blank[:, None], (2, PAGE_TOKENS, 2))
+        keys = np.broadcast_to(blank[:, None], (size // 2, PAGE_TOKENS, 2))
+        values = np.broadcast_to(
+            blank.reshape(-1, 1, 2), (size // BLOCK, PAGE_TOKENS // 2, BLOCK, 2)
+        )
+        kept = ~np.concatenate([scales, keys, values], axis=None)
         length = len(list(run)) * head_bytes(size)
-        halves, page = page[:length].view(np.uint16), page[length:]
-        halves.reshape(-1, 2, size, PAGE_TOKENS)[:, 0, :, first_slot:] = 0
-        halves.reshape(-1, 2, PAGE_TOKENS, size)[:, 1, first_slot:] = 0
+        numbers, page = page[:length].view(np.int16).reshape(-1, len(kept)), page[length:]
+        numbers *= kept
 
 
 class StateLayout:
