@@ -1,0 +1,116 @@
+"""A job on two workers, against the same job in one process."""
+
+import contextlib
+import threading
+
+import pytest
+
+from furca import jobs
+from furca.cluster.crew import ClusterCrew
+from furca.cluster.worker import Order, Worker
+from furca.core.errors import ProviderError
+from tests.cluster.stations import fleet_of
+from tests.jobs.support import ECHO, answering, finish, prompts, run, write
+
+FILES = {f"{number:02}.txt": f"text {number}" for number in range(12)} | {"empty.txt": ""}
+GATHER = '[nodes.all]\ngather = ["say"]\nprompt = "{{ say | map(attribute=\'result\') | join }}"\n'
+
+
+class Workers:
+    def __init__(self, *drivers, before=lambda: None):
+        self.drivers, self.before = drivers, before
+
+    @contextlib.contextmanager
+    def __call__(self, spec, cache_scope):
+        def maker(driver):
+            return lambda: Worker(order, lambda *_, **__: contextlib.nullcontext(driver))
+
+        order = Order.of(spec, cache_scope)
+        self.before()
+        with fleet_of(*map(maker, self.drivers), kind="worker") as self.fleet:
+            yield ClusterCrew(self.fleet)
+
+
+@pytest.fixture
+def spec(tmp_path):
+    return write(tmp_path, ECHO + GATHER, FILES)
+
+
+@pytest.fixture
+def local(spec, tmp_path):
+    envelope, _ = run(spec, out=tmp_path / "local")
+    assert envelope["status"] == "complete" and envelope["items"]["failed"] == 1
+    return envelope, (tmp_path / "local").read_bytes()
+
+
+def test_items_spread_and_give_the_same_results_and_usage(spec, local, tmp_path):
+    together = threading.Barrier(2, timeout=60)
+
+    def reply(prompt):
+        if prompt in ("text 0", "text 1"):
+            together.wait()
+        return prompt
+
+    workers = Workers(answering(reply), answering(reply))
+    envelope, _ = run(spec, out=tmp_path / "out", open_crew=workers, concurrency=2)
+    assert all(map(prompts, workers.drivers))
+    assert (envelope["result"], (tmp_path / "out").read_bytes()) == (local[0]["result"], local[1])
+    for name in ("calls", "input_tokens", "output_tokens"):
+        assert (
+            envelope["usage"]["models"]["main"][name] == local[0]["usage"]["models"]["main"][name]
+        )
+
+
+def test_the_items_of_a_lost_worker_run_again_with_their_seeds(spec, local, tmp_path):
+    def dying(prompt):
+        workers.fleet.members[0].link.dead = True
+        return "never recorded"
+
+    workers = Workers(answering(dying), answering())
+    run(spec, out=tmp_path / "out", open_crew=workers)
+    assert (tmp_path / "out").read_bytes() == local[1]
+    lost, survivor = (driver.requests for driver in workers.drivers)
+    assert lost and all(request in survivor for request in lost)
+
+
+def test_a_cancelled_job_resumes_on_workers(spec, local, tmp_path):
+    job = jobs.Job.create(jobs.load_spec(spec), out=tmp_path / "out")
+
+    def cancel(event):
+        if event["type"] == "item":
+            job.cancel()
+
+    envelope, _ = finish(job, open_crew=Workers(answering()), concurrency=2, on_event=cancel)
+    assert envelope["status"] == "cancelled" and envelope["items"]["pending"]
+    workers = Workers(answering(), answering())
+    finish(jobs.Job.resume(job.id), open_crew=workers)
+    assert (tmp_path / "out").read_bytes() == local[1]
+    assert sum(len(driver.requests) for driver in workers.drivers) < len(FILES)
+
+
+def test_a_worker_keeps_to_the_grants(spec, tmp_path):
+    def swap():
+        (tmp_path / "secret").write_text("secret")
+        (tmp_path / "in/00.txt").unlink()
+        (tmp_path / "in/00.txt").symlink_to(tmp_path / "secret")
+
+    _, results = run(spec, open_crew=Workers(answering(), before=swap))
+    assert results["in/00.txt"]["code"] == "denied" and results["in/01.txt"] == "text 1"
+
+
+def test_a_worker_that_sees_another_spec_refuses(spec):
+    def widen():
+        spec.write_text(spec.read_text().replace('["in"]', '["."]'))
+
+    envelope, results = run(spec, open_crew=Workers(answering(), before=widen))
+    assert envelope["error"]["code"] == "changed" and not results
+    assert "On a worker, the spec's read" in envelope["error"]["message"]
+
+
+def test_an_error_that_every_item_would_meet_ends_the_job(spec):
+    def refuse(_):
+        raise ProviderError("authentication", "The key is wrong.")
+
+    envelope, _ = run(spec, open_crew=Workers(answering(refuse), answering(refuse)))
+    assert (envelope["status"], envelope["error"]["message"]) == ("failed", "The key is wrong.")
+    assert envelope["items"]["pending"] >= 12
