@@ -32,6 +32,8 @@ _OWN_CLUSTER = {
     "RAY_SERVE_ENABLE_HA_PROXY": "0",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
     "RAY_enable_metrics_collection": "0",
+    # Ray would kill a replica before the point at which it gives up its cache.
+    "RAY_memory_monitor_refresh_ms": "0",
     "RAY_worker_niceness": "0",
     "RAY_raylet_start_wait_time_s": "120",
 }

@@ -39,7 +39,10 @@ class Ingress:
         self._opening = result_of(lambda: self._open(config))
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return self._asgi
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            await self._asgi(scope, receive, send)
+
+        return app  # uvicorn would take a bound method for an older version of ASGI.
 
     async def opened(self) -> Result:
         return self._opening

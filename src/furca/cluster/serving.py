@@ -73,6 +73,7 @@ def _deployed(
     deployment = serve.deployment(
         serve.ingress()(Ingress),
         max_ongoing_requests=_MOST_REQUESTS,  # The server has its own queues.
+        max_constructor_retry_count=1,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=_FAREWELL_SECONDS,
         ray_actor_options={"num_cpus": 0, "resources": {_HEAD: 0.001}},
@@ -89,7 +90,9 @@ def _deployed(
                 deployment.bind(config, links, Path.cwd(), environment), name="furca"
             )
         except Exception as error:
-            cause = str(error).strip().rpartition("\n")[2][:400]
+            apps = serve.status().applications.values()
+            reports = [each.message for app in apps for each in app.deployments.values()]
+            cause = "\n".join([str(error), *reports]).strip().rpartition("\n")[2][:400]
             raise EngineError(f"Ray Serve cannot start: {cause}") from None
         ingress.opened.remote().result().get()
         yield ingress
