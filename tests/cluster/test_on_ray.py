@@ -19,6 +19,7 @@ import pytest
 
 from furca import jobs
 from tests.embeddings.support import write_encoder
+from tests.images import seeing
 from tests.jobs.support import write
 from tests.server.native_client import Client
 from tests.server.servers import CHAT, HI, command_line, fill, frames, until
@@ -50,7 +51,7 @@ NODES = """
 [nodes.say]
 over = "in/*.txt"
 prompt = "Write about {{ text }}."
-max_tokens = 24
+schema = {type = "string", minLength = 30, maxLength = 50}
 temperature = 0.9
 
 [nodes.count]
@@ -67,9 +68,11 @@ def folder(tmp_path_factory, smol_135m):
     files = {f"{number:02}.txt": f"the number {number}" for number in range(10)}
     write(folder, NODES, files, head=f'model = "{smol_135m}"\nread = ["in"]\n')
     write_encoder(folder / "encoder")
+    seeing.write_model(folder / "seeing")
     (folder / "furca.toml").write_text(
         f'api_keys = ["{KEY}"]\njobs = ["job.toml"]\nthreads = 1\ndisk_cache = false\n'
         f'[[models]]\nmodel = "{smol_135m}"\naliases = ["m"]\n[[models]]\nmodel = "./encoder"\n'
+        '[[models]]\nmodel = "./seeing"\n'
     )
     return folder
 
@@ -173,8 +176,10 @@ def test_the_official_clients_work(server, plain):
             temperature=0,
             max_output_tokens=16,
         )
+        shown = [HI[0] | {"images": [seeing.image().url.partition(",")[2]]}]
         return [
             chat.choices[0].message.content,
+            client.chat("seeing", shown, options={"seed": 1, "num_predict": 8}).message.content,
             message.content[0].text,
             "".join(part.message.content for part in parts),
             second.output_text,
@@ -313,6 +318,24 @@ def test_a_job_is_cancelled_on_its_own_cluster_and_resumed_on_another(
     with job_command(folder, environment, "resume", job_id, "--ray", address) as job:
         assert json.load(job.stdout)["status"] == "complete"
     assert (folder / "resumed").read_bytes() == local_results
+
+
+def test_a_cluster_refuses_a_wrong_token_and_a_second_server(server, tiny_folder, environment):
+    def refusal(**variables):
+        address = re.search(r"local cluster at (\S+)", server.log)[1]
+        command = [sys.executable, "-m", "furca", "serve", "--ray", address, "--port", "0"]
+        done = subprocess.run(
+            [*command, "-m", tiny_folder, "--replicas", "1"],
+            env=os.environ | environment | variables,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
+        return done.stderr
+
+    assert "Cannot join" in refusal(RAY_AUTH_TOKEN="0" * 64)
+    assert "Serve is already running" in refusal()
+    assert server.http.get("/health").status_code == 200
 
 
 def test_the_cluster_stays_on_loopback_and_reports_nothing(server, folder):

@@ -23,6 +23,7 @@ from furca.testing import scripted
 from furca.wire.protocol import ModelCard
 from tests import tiny
 from tests.cluster.stations import deaths, doom, fleet_of, revive
+from tests.images import seeing
 
 HI = (Message("user", "Hi"),)
 HOT = {"seed": 7, "temperature": 1.5}
@@ -136,6 +137,13 @@ def test_tool_calls_keep_their_ids_and_their_one_retry():
     with fleet_of(replica(load), replica(load)) as fleet, load() as model:
         response = check_every_cut(fleet, model, request, step=13)
     assert [call.arguments for call in response.choices[0].tool_calls] == [{"bays": [1, 2]}]
+
+
+def test_a_reply_about_an_image_goes_on(tmp_path):
+    load = partial(furca.load, seeing.write_model(tmp_path), threads=1, memory="8MB")
+    request = chat(messages=(Message("user", "What is it?", images=(seeing.image(),)),))
+    with fleet_of(replica(load), replica(load)) as fleet, load() as model:
+        check_every_cut(fleet, model, request, step=4)
 
 
 def test_a_replica_with_other_weights_does_not_go_on(load, tmp_path):

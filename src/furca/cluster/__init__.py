@@ -1,1 +1,1 @@
-"""Puts the server and a job's items on Ray. Only `actors`, `ingress` and `serving` import it."""
+"""Puts the server and a job's items on Ray. Routing and resuming know only of links, never of Ray."""

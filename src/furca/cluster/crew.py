@@ -20,7 +20,7 @@ class ClusterCrew:
     """An item whose worker is lost runs again on another, with the same seeds."""
 
     def __init__(self, fleet: Fleet) -> None:
-        states: list[WorkerState] = fleet.states
+        states: list[WorkerState] = fleet.states or [fleet.attempt(_state)]
         self._fleet = fleet
         self._errands = _Errands()
         self._beginning = threading.Lock()
@@ -37,7 +37,7 @@ class ClusterCrew:
             while not isinstance(done := errand.run(member.link, report, "run", task), Done):
                 with self._beginning:
                     if not ask(member.link, "has_begun", stage.name):
-                        self._check_models(ask(member.link, "pulse").state)  # It may be new.
+                        self._check_models(_state(member))  # It may have been restarted.
                         ask(member.link, "begin", stage.name, earlier)
             return done
 
@@ -67,6 +67,11 @@ class ClusterCrew:
                 raise JobError(
                     "changed", f"Workers differ in {name}. Give every node the same model."
                 )
+
+
+def _state(member: Member) -> WorkerState:
+    state: WorkerState = ask(member.link, "pulse").state
+    return state
 
 
 class _Errands(Calls):

@@ -40,6 +40,7 @@ def run(
     with connected(placement) as cluster:
         from furca.cluster.actors import stations, threads_each
 
+        _check_serve_is_ours(cluster)
         asked = max(model.threads or 0 for model in config.models)
         threads = threads_each(cluster, asked or None)
         replica = partial(Replica.of, _for_replicas(config, threads))
@@ -65,8 +66,6 @@ def _deployed(
 
     for link in links:  # They load while Serve starts.
         link.tell("ask", "warm", ())
-    logging.getLogger("ray.serve").disabled = True
-    _check_serve_is_ours(cluster)
     host, port = listener.getsockname()[:2]
     listener.close()
     quiet = {"enable_access_log": False, "log_level": "WARNING"}
@@ -102,6 +101,7 @@ def _check_serve_is_ours(cluster: Cluster) -> None:
     import ray
     from ray import serve
 
+    logging.getLogger("ray.serve").disabled = True
     here = ray.get_runtime_context().get_node_id()
     if not any(node["NodeID"] == here and _HEAD in node["Resources"] for node in ray.nodes()):
         raise UnsupportedError(
