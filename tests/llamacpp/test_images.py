@@ -89,7 +89,7 @@ def test_a_projector_that_is_absent_damaged_or_named_as_the_model_is_an_error(pa
     with pytest.raises(InvalidInputError, match="is a projector"):
         load(projector)
     projector.write_bytes(projector.read_bytes()[:-1000])
-    with pytest.raises(ModelFileError, match="The projector .* is damaged"):
+    with pytest.raises(ModelFileError, match=r"The projector .* is damaged"):
         load(path)
     projector.unlink()
     with load(path) as model, pytest.raises(InvalidInputError, match="reads only text"):
