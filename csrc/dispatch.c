@@ -23,7 +23,8 @@ static void detect(void) {
 #ifdef FURCA_EMULATE_AVX512 /* The tests build the AVX-512 kernels over emulated intrinsics. */
     bool avx512 = true;
 #else
-    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vnni");
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512vnni");
 #endif
     if (avx2 && avx512) *next++ = &kernels_avx512;
     if (avx2) *next++ = &kernels_avx2;

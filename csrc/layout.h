@@ -24,12 +24,18 @@ enum {
  * q8:   16 lines. Line 2g + h holds inputs 4g..4g+3 of each of channels 16h..16h+15, each plus 128.
  * q4:   8 lines. Line 2g + h holds what q8's lines 4g + h and 4g + 2 + h would, each plus 8
  *       instead, in its low and high nibbles.
+ * fp4:  as q4, but a nibble is an index into FP4_LEVELS, and the scales are powers of two in bf16.
+ *       So it holds MXFP4 exactly.
  * bf16: 32 lines. Line i holds input i of each channel.
  *
  * The lines of all blocks are dealt in turn onto STRANDS arrays, which the scales follow. So
  * reading a matrix in order reads several streams at once, and a core gets much more bandwidth
  * from a few streams than from one. */
-typedef enum { FORMAT_Q8, FORMAT_Q4, FORMAT_BF16, FORMAT_COUNT } weight_format;
+typedef enum { FORMAT_Q8, FORMAT_Q4, FORMAT_BF16, FORMAT_FP4, FORMAT_COUNT } weight_format;
+
+/* Each plus 128, as in q8. */
+static const uint8_t FP4_LEVELS[16] = {128, 129, 130, 131, 132, 134, 136, 140,
+                                       128, 127, 126, 125, 124, 122, 120, 116};
 
 /* Where a block lies: its first line, its scales, and the distance between strands. */
 typedef struct {
@@ -42,8 +48,12 @@ static inline size_t divide_up(size_t count, size_t unit) { return (count + unit
 /* Weights are stored unsigned, as x86's multiply-adds want them. */
 static inline int weight_offset(weight_format format) { return format == FORMAT_Q8 ? 128 : 8; }
 
+static inline int in_nibbles(weight_format format) {
+    return format == FORMAT_Q4 || format == FORMAT_FP4;
+}
+
 static inline size_t bytes_per_strand(weight_format format) {
-    return (format == FORMAT_Q8 ? 16u : format == FORMAT_Q4 ? 8u : 32u) / STRANDS * LINE;
+    return (format == FORMAT_Q8 ? 16u : in_nibbles(format) ? 8u : 32u) / STRANDS * LINE;
 }
 
 static inline size_t scale_bytes(weight_format format) { return format == FORMAT_BF16 ? 0 : LINE; }
@@ -79,7 +89,7 @@ static inline uint8_t *line_of(block_place block, size_t line) {
 /* The line that holds a group of 4 inputs for one half of a quantised block's channels. */
 static inline uint8_t *group_of(weight_format format, block_place block, size_t group,
                                 size_t half) {
-    return line_of(block, 2 * (format == FORMAT_Q4 ? group / 2 : group) + half);
+    return line_of(block, 2 * (in_nibbles(format) ? group / 2 : group) + half);
 }
 
 /* Within a page, each key head of each layer has a scale for each key and for each value, then in

@@ -27,9 +27,10 @@ static float weight_in(weight_format format, block_place block, size_t channel, 
     if (format == FORMAT_BF16) return bf16_to_float(((uint16_t *)line_of(block, input))[channel]);
     const uint8_t *line = group_of(format, block, input / 4, channel / LANES);
     int level = line[channel % LANES * 4 + input % 4];
-    if (format == FORMAT_Q4) level = input / 4 % 2 ? level >> 4 : level & 15;
-    float scale = half_to_float(((uint16_t *)block.scales)[channel]);
-    return (float)(level - weight_offset(format)) * scale;
+    if (in_nibbles(format)) level = input / 4 % 2 ? level >> 4 : level & 15;
+    uint16_t scale = ((uint16_t *)block.scales)[channel];
+    if (format == FORMAT_FP4) return (float)(FP4_LEVELS[level] - 128) * bf16_to_float(scale);
+    return (float)(level - weight_offset(format)) * half_to_float(scale);
 }
 
 void unpack_channel(weight_format format, const void *matrix, size_t channels, size_t inputs,

@@ -41,21 +41,43 @@ static vf q4_scales(const vf weights[BLOCK]) {
     return best_scale;
 }
 
+/* Stores the powers of two that put the extreme weights from 8 up to 16, and returns their
+ * reciprocals. Every block of MXFP4 then lands on FP4_LEVELS. */
+static vf store_fp4_scales(const vf weights[BLOCK], uint16_t *stored) {
+    float extremes[LANES];
+    vf_store(extremes, vf_abs(extreme_weight(weights)));
+    for (int lane = 0; lane < LANES; lane++)
+        stored[lane] = extremes[lane] > 0x1p-60f ? float_bits(extremes[lane] / 8) >> 23 << 7 : 0;
+    vf scales = vf_load_bf16(stored);
+    return vf_if_less(vf_set(0), scales, vf_div(vf_set(1), scales), vf_set(0));
+}
+
+/* The numbers to store for weights that are already scaled. */
+static vf stored_levels(weight_format format, vf x) {
+    if (format != FORMAT_FP4) {
+        x = format == FORMAT_Q4 ? vf_clamp(x, -8, 7) : vf_clamp(x, -127, 127);
+        return vf_add(vf_round(x), vf_set((float)weight_offset(format)));
+    }
+    vf size = vf_abs(x), index = vf_round(vf_min(size, vf_set(4)));
+    index = vf_if_less(vf_set(5), size, vf_set(5), index);
+    index = vf_if_less(vf_set(7), size, vf_set(6), index);
+    index = vf_if_less(vf_set(10), size, vf_set(7), index);
+    return vf_if_less(x, vf_set(0), vf_add(index, vf_set(8)), index);
+}
+
 static void pack_half_block(weight_format format, const vf weights[BLOCK], block_place block,
                             size_t half) {
-    bool q4 = format == FORMAT_Q4;
     uint16_t *scales = (uint16_t *)block.scales + half * LANES;
-    vf to_levels = store_scales(q4 ? q4_scales(weights) : q8_scales(weights), scales);
+    vf to_levels = format == FORMAT_FP4  ? store_fp4_scales(weights, scales)
+                   : format == FORMAT_Q4 ? store_scales(q4_scales(weights), scales)
+                                         : store_scales(q8_scales(weights), scales);
     for (size_t input = 0; input < BLOCK; input++) {
         float levels[LANES];
-        vf scaled = vf_mul(weights[input], to_levels);
-        vf_store(levels, vf_round(q4 ? vf_clamp(scaled, -8, 7) : vf_clamp(scaled, -127, 127)));
+        vf_store(levels, stored_levels(format, vf_mul(weights[input], to_levels)));
         uint8_t *byte = group_of(format, block, input / 4, half) + input % 4;
-        bool high_nibble = q4 && input / 4 % 2;
-        for (int lane = 0; lane < LANES; lane++, byte += 4) {
-            int level = (int)levels[lane] + weight_offset(format);
-            *byte = (uint8_t)(high_nibble ? *byte | level << 4 : level);
-        }
+        bool high_nibble = in_nibbles(format) && input / 4 % 2;
+        for (int lane = 0; lane < LANES; lane++, byte += 4)
+            *byte = (uint8_t)(high_nibble ? *byte | (int)levels[lane] << 4 : (int)levels[lane]);
     }
 }
 

@@ -50,14 +50,17 @@ INLINE void add_quantized_block(tile_shape shape, block_place weights, int half,
         vw w[2];
         UNROLLED for (int v = 0; v < shape.vectors; v++) {
             const uint8_t *line = group_of(shape.format, weights, group, half + v);
-            w[v] = shape.format == FORMAT_Q4 ? vw_load_q4(line, group % 2) : vw_load_q8(line);
+            w[v] = shape.format == FORMAT_Q4    ? vw_load_q4(line, group % 2)
+                   : shape.format == FORMAT_FP4 ? vw_load_fp4(line, group % 2)
+                                                : vw_load_q8(line);
         }
         UNROLLED for (int r = 0; r < shape.rows; r++)
             UNROLLED for (int v = 0; v < shape.vectors; v++)
                 dots[r][v] = vi_dot(shape.format, dots[r][v], w[v], input + r * stride, group);
     }
     UNROLLED for (int v = 0; v < shape.vectors; v++) {
-        vf scales = vf_load_half((const uint16_t *)weights.scales + (half + v) * LANES);
+        const uint16_t *stored = (const uint16_t *)weights.scales + (half + v) * LANES;
+        vf scales = shape.format == FORMAT_FP4 ? vf_load_bf16(stored) : vf_load_half(stored);
         UNROLLED for (int r = 0; r < shape.rows; r++) {
             vf scale = vf_mul(scales, vf_set(input[r * stride].scale));
             sums[r][v] = vf_fma(vi_end(shape.format, dots[r][v]), scale, sums[r][v]);
@@ -142,6 +145,7 @@ static void multiply(const panel_product *job) {
     switch (job->format) {
     case FORMAT_Q8: multiply_as(FORMAT_Q8, job); break;
     case FORMAT_Q4: multiply_as(FORMAT_Q4, job); break;
+    case FORMAT_FP4: multiply_as(FORMAT_FP4, job); break;
     default: multiply_as(FORMAT_BF16, job);
     }
 }

@@ -89,7 +89,13 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
     return (vw){_mm256_and_si256(w.low, mask), _mm256_and_si256(w.high, mask)};
 }
 
-/* At 4 bits a whole block's sum fits in two int16 per channel, so it is widened only at the end. */
+INLINE vw vw_load_fp4(const uint8_t *line, int nibble) {
+    __m256i levels = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)FP4_LEVELS));
+    vw w = vw_load_q4(line, nibble);
+    return (vw){_mm256_shuffle_epi8(levels, w.low), _mm256_shuffle_epi8(levels, w.high)};
+}
+
+/* In q4 a whole block's sum fits in two int16 per channel, so it is widened only at the end. */
 INLINE vi vi_begin(weight_format format, const quantized_block *block) {
     __m256i start = _mm256_set1_epi32(format == FORMAT_Q4 ? block->q4_start : block->q8_start);
     return (vi){start, start};

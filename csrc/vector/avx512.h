@@ -68,6 +68,11 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
     return _mm512_and_si512(nibble ? _mm512_srli_epi32(w, 4) : w, _mm512_set1_epi32(0x0f0f0f0f));
 }
 
+INLINE vw vw_load_fp4(const uint8_t *line, int nibble) {
+    __m512i levels = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)FP4_LEVELS));
+    return _mm512_shuffle_epi8(levels, vw_load_q4(line, nibble));
+}
+
 INLINE vi vi_begin(weight_format format, const quantized_block *block) {
     return (vi)_mm512_set1_epi32(format == FORMAT_Q4 ? block->q4_start : block->q8_start);
 }

@@ -92,6 +92,15 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
     PARTWISE(vw, unpack_nibble(vld1q_u8(line + 16 * i), nibble));
 }
 
+INLINE int8x16_t look_up_nibble(uint8x16_t bytes, int nibble) {
+    int8x16_t levels = vreinterpretq_s8_u8(veorq_u8(vld1q_u8(FP4_LEVELS), vdupq_n_u8(128)));
+    return vqtbl1q_s8(levels, nibble ? vshrq_n_u8(bytes, 4) : vandq_u8(bytes, vdupq_n_u8(15)));
+}
+
+INLINE vw vw_load_fp4(const uint8_t *line, int nibble) {
+    PARTWISE(vw, look_up_nibble(vld1q_u8(line + 16 * i), nibble));
+}
+
 INLINE vi vi_begin(weight_format format, const quantized_block *block) {
     PARTWISE(vi, vdupq_n_s32(0));
 }

@@ -83,6 +83,14 @@ INLINE vw vw_load_q4(const uint8_t *line, int nibble) {
     return w;
 }
 
+/* From here on, fp4 is multiplied as q8 is. */
+INLINE vw vw_load_fp4(const uint8_t *line, int nibble) {
+    vw w;
+    EACH_LANE for (int j = 0; j < 4; j++)
+        w.lane[i][j] = (int8_t)(FP4_LEVELS[line[4 * i + j] >> 4 * nibble & 15] - 128);
+    return w;
+}
+
 /* A block's sum is vi_begin, vi_dot for each of its 8 groups of inputs, then vi_end. What vi
  * holds in between is each instruction set's own business. */
 INLINE vi vi_begin(weight_format format, const quantized_block *block) { return (vi){{0}}; }

@@ -131,6 +131,16 @@ def test_a_publisher_s_config_is_understood_whole(tmp_path, name):
     assert (summary["context"], round(summary["parameters"] / 1e9, 2)) == (context, billions)
 
 
+def test_mxfp4_experts_stay_at_four_bits_unless_bf16_is_asked_for(tmp_path):
+    config_of(tiny.write_model(tmp_path), GPT_OSS)
+    sizes = summarize(find_model(tmp_path))["weight_bytes"]
+    assert {quant: round(size / 1e9) for quant, size in sizes.items()} == {
+        "q8": 13,
+        "q4": 12,
+        "bf16": 42,
+    }
+
+
 @pytest.mark.parametrize(
     ("family", "changes"),
     [

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from furca.backends.native.graph import Code, Format, Pooling
+from furca.backends.native.values import Code, Format, Pooling
 from tests.kernels.layer_cases import LAYER_CASES
 from tests.kernels.programs import Sketch, as_bf16
 
@@ -38,9 +38,19 @@ def packing(isa, matrix_format):
     allowed = {
         Format.Q8: largest / 254 * 1.13 + 2.0**-24,  # half a level, and the scale's own rounding
         Format.Q4: largest * 0.27 + 2.0**-21,  # the search may clip at 7 of 9.5 levels
+        Format.FP4: largest / 4 + 2.0**-60,  # it clips at 12 of 16
         Format.BF16: np.abs(matrix) * 2.0**-8 + 1e-40,
     }
     return _unpacked(isa, matrix, matrix_format), matrix, allowed[matrix_format]
+
+
+def mxfp4(isa):
+    """Each pair of its numbers fills blocks, at scales from 2^-55 to 2^12. Nothing is rounded."""
+    numbers = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel()
+    pairs = np.stack(np.meshgrid(numbers, numbers), 2).reshape(256, 2)
+    scales = 2.0 ** np.random.default_rng(0).integers(-55, 13, (256, 3)).repeat(32, 1)
+    matrix = (np.tile(pairs, 48) * scales).reshape(128, -1)
+    return _unpacked(isa, matrix, Format.FP4), matrix, 0
 
 
 def _rounded_activations(x):
@@ -242,6 +252,7 @@ CASES = {
     },
     **{f"norm of {size}": partial(rms_norm, size=size) for size in (32, 96, 192)},
     **{f"rotation at {start}": partial(rotation, position=start) for start in (0, 9000, 1 << 20)},
+    "MXFP4": mxfp4,
     "gated sum": gated_sum,
     "fullest attention": fullest_attention,
     "placing": placing,

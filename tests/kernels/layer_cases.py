@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from furca.backends.native.graph import Code, Format, Gate
+from furca.backends.native.values import Code, Format, Gate
 from tests.kernels.programs import Sketch, as_bf16
 
 

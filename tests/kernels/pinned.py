@@ -1,4 +1,4 @@
-"""A hash of all that the small model computes, which every machine must reproduce."""
+"""A hash of all that the small models compute, which every machine must reproduce."""
 
 import hashlib
 import struct
@@ -23,6 +23,13 @@ _BY_VERSION = {
         "q8": "f3abbe79b04d5bd1961c41f68774a87f",
         "q4": "b6a33b93c6eec8f0288c0625ce2a2b19",
         "bf16": "88820b1daf18a95c48b3defe5d7cde81",
+        "qwen3_moe": "bf60090d43e7e422a41f206f3096f04a",
+        "qwen3_5": "5111094ce40cc820a555aaee74860ebe",
+        "qwen3_5_moe": "f6958fa2e2dfabcad50ac6afbe2e92c5",
+        "gemma3": "b1680139a5b51182424c24f37c30b269",
+        "gemma4": "811d2025f2f744c29086398671a2c896",
+        "gemma4_moe": "119e2e4e8c13681b5632434a6a87b691",
+        "gpt_oss": "c6fb18eeb9f5cc3e05509ed390329975",
     },
 }
 PINNED = _BY_VERSION[NUMERICS_VERSION]

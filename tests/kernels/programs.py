@@ -3,8 +3,9 @@
 import numpy as np
 
 from furca import _core
-from furca.backends.native.graph import Code, Format, Graph, Tensor, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.program import lay_out
+from furca.backends.native.values import Code, Format, Tensor, Value
 from furca.backends.pages import pages_for
 
 MAX_ROWS = 128

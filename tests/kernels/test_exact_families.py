@@ -8,7 +8,7 @@ from furca.backends.seam import Work
 from tests import tiny
 from tests.backends.support import QUANTS, assert_same_bits, logits_of, native
 from tests.families import CONFIGS, write_family
-from tests.kernels.pinned import family_hash
+from tests.kernels.pinned import PINNED, family_hash
 
 TOKENS = tiny.tokens(300)
 
@@ -39,6 +39,7 @@ def test_every_instruction_set_gives_the_same_bits(family, quant, tmp_path, monk
         monkeypatch.setenv("FURCA_ISA", isa)
         hashes.add(family_hash(tmp_path / isa, family, quant))
     assert len(hashes) == 1
+    assert quant != "q8" or hashes == {PINNED[family]}
 
 
 @pytest.mark.parametrize(("chunk", "threads"), [(1, 1), (7, 2), (33, 5)])

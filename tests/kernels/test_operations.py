@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from furca import _core
-from furca.backends.native.graph import Format
+from furca.backends.native.values import Format
 from tests.backends.support import assert_same_bits
 from tests.kernels.cases import CASES
 

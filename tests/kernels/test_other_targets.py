@@ -64,8 +64,7 @@ def test_the_pinned_hash(command, quant, tmp_path):
 @pytest.mark.parametrize("family", CONFIGS)
 def test_every_architecture(command, family, tmp_path):
     with core_replaced_by(command):
-        remote = family_hash(tmp_path / "remote", family)
-    assert remote == family_hash(tmp_path / "here", family)
+        assert family_hash(tmp_path, family) == PINNED[family]
 
 
 def test_every_operation(command):

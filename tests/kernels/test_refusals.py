@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from furca import _core
-from furca.backends.native.graph import Code, Format, Gate, Pooling
+from furca.backends.native.values import Code, Format, Gate, Pooling
 from tests.kernels.programs import MAX_ROWS, Sketch
 
 PLACES = (0, 2, 0, 1, 1)  # two pages and a cell, then a page and a cell

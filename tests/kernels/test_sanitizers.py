@@ -45,5 +45,4 @@ def test_threads_do_not_race(tmp_path):
     build(DRIVER, tmp_path / "build", CMAKE_C_COMPILER="gcc", CMAKE_C_FLAGS_RELEASE=flags)
     with core_replaced_by([tmp_path / "build" / "driver", _core.instruction_sets()[0]]):
         assert model_hash(tmp_path / "model", "q8", threads=4) == PINNED["q8"]
-        raced = family_hash(tmp_path / "raced", "qwen3_5_moe", threads=4)
-    assert raced == family_hash(tmp_path / "here", "qwen3_5_moe")
+        assert family_hash(tmp_path / "moe", "qwen3_5_moe", threads=4) == PINNED["qwen3_5_moe"]

@@ -65,6 +65,15 @@ EMULATED integers e_and_si512(integers a, integers b) { INTEGERS(a.u[j] & b.u[j]
 EMULATED integers e_slli_epi32(integers a, unsigned n) { INTEGERS(n > 31 ? 0 : a.u[j] << n); }
 EMULATED integers e_srli_epi32(integers a, unsigned n) { INTEGERS(n > 31 ? 0 : a.u[j] >> n); }
 
+EMULATED integers e_broadcast_i32x4(__m128i a) { INTEGERS(((__v4si)a)[j % 4]); }
+
+/* Each quarter looks up in its own quarter of the table. */
+EMULATED integers e_shuffle_epi8(integers table, integers at) {
+    for (int j = 0; j < 64; j++)
+        at.u8[j] = at.i8[j] < 0 ? 0 : table.u8[j / 16 * 16 + at.u8[j] % 16];
+    return at;
+}
+
 /* Unsigned bytes of a times signed bytes of b. The sum wraps. */
 EMULATED integers e_dpbusd_epi32(integers sum, integers a, integers b) {
     for (int j = 0; j < 64; j++) sum.u[j / 4] += (uint32_t)(a.u8[j] * b.i8[j]);
@@ -133,6 +142,8 @@ EMULATED __m128i e_cvtsepi32_epi8(integers a) {
 #define _mm512_permute_ps e_permute_ps
 #define _mm512_cmp_ps_mask e_cmp_ps_mask
 #define _mm512_mask_blend_ps e_mask_blend_ps
+#define _mm512_broadcast_i32x4 e_broadcast_i32x4
+#define _mm512_shuffle_epi8 e_shuffle_epi8
 #define _mm512_and_si512 e_and_si512
 #define _mm512_slli_epi32 e_slli_epi32
 #define _mm512_srli_epi32 e_srli_epi32

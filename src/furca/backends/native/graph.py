@@ -1,71 +1,13 @@
 """The operations that an architecture is written in. Calling one records it; nothing runs."""
 
-import math
-from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from furca import _core
 from furca.backends.native.sources import Filters, PlusOne, Repeated, Source, Stored
+from furca.backends.native.values import Code, Format, Gate, Pooling, Tensor, Value
 from furca.core.captures import Point, Space
-
-
-class Code(IntEnum):
-    """As `op_code` in csrc/program.h."""
-
-    EMBED = 0
-    ANGLES = 1
-    RMS_NORM = 2
-    LINEAR = 3
-    ROTATE = 4
-    ATTENTION = 5
-    GATE = 6
-    ADD = 7
-    SELECT = 8
-    PLACE = 9
-    LAYER_NORM = 10
-    GELU = 11
-    MUTUAL_ATTENTION = 12
-    POOL = 13
-    UNIT_LENGTH = 14
-    INPUT = 15
-    SCALE = 16
-    PART = 17
-    REPEAT = 18
-    ROUTE = 19
-    EXPERTS = 20
-    CONVOLVE = 21
-    DELTA_RULE = 22
-
-
-class Gate(IntEnum):
-    """As `gating` in csrc/kernels.h."""
-
-    SILU = 0
-    GELU = 1
-    SIGMOID = 2
-    CLAMPED = 3
-
-
-class Pooling(IntEnum):
-    """As `pooling` in csrc/kernels.h."""
-
-    MEAN = 0
-    ROOT_MEAN = 1
-    MAX = 2
-    FIRST = 3
-    LAST = 4
-
-
-class Format(IntEnum):
-    """As `weight_format` in csrc/layout.h."""
-
-    Q8 = 0
-    Q4 = 1
-    BF16 = 2
-
 
 # For each quantisation, the formats of ordinary matrices and of those that 4 bits hurt most.
 QUANTS = {
@@ -73,54 +15,6 @@ QUANTS = {
     "q4": (Format.Q4, Format.Q8),
     "bf16": (Format.BF16, Format.BF16),
 }
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """A checkpoint's tensor, or a constant: a matrix if it has a format, else plain floats."""
-
-    name: str
-    shape: tuple[int, ...]
-    format: Format | None = None
-    constant: bytes | None = None
-    made_by: Source | None = None
-
-    @classmethod
-    def of(cls, source: Source, matrix_format: Format | None = None) -> "Tensor":
-        return cls(source.name, source.shape, matrix_format, made_by=source)
-
-    @classmethod
-    def filled(cls, width: int, number: float) -> "Tensor":
-        return cls("constant", (width,), constant=np.full(width, number, np.float32).tobytes())
-
-    @property
-    def source(self) -> Source:
-        return self.made_by or Stored(self.name, self.shape)
-
-    @property
-    def packed_bytes(self) -> int:
-        if self.format is None:
-            return -(-math.prod(self.shape) // 16) * 64
-        return _core.packed_bytes(self.format, self.shape[0], self.shape[1])
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """The result of an operation: `width` floats for each token."""
-
-    code: Code
-    width: int
-    inputs: tuple["Value", ...] = field(default=(), repr=False)
-    weight: Tensor | None = None
-    bias: Tensor | None = None
-    size: int = 0
-    scalar: float = 0.0
-    window: int = 0
-    cell_bytes: int = 0
-    """The state that it keeps for a sequence of any length."""
-    variant: int = 0
-    second_weight: Tensor | None = None
-    second_bias: Tensor | None = None
 
 
 class Graph:
@@ -256,8 +150,11 @@ class Graph:
         *,
         fp4: bool = False,
     ) -> Value:
-        """A weighted sum of MLPs. The sources stack each one's gate and up, and each one's down."""
-        matrix_format = self._format
+        """A weighted sum of MLPs. The sources stack each one's gate and up, and each one's down.
+
+        Matrices that were published in `fp4` stay so, as no other quantisation could be closer.
+        """
+        matrix_format = Format.FP4 if fp4 and self._format is not Format.BF16 else self._format
         first, second = (Tensor.of(source, matrix_format) for source in matrices)
         first_bias, second_bias = map(Tensor.of, biases) if biases else (None, None)
         value = Value(

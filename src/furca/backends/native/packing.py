@@ -19,9 +19,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from furca import _core
-from furca.backends.native.graph import Tensor
 from furca.backends.native.memory import memory_errors
 from furca.backends.native.program import Program
+from furca.backends.native.values import Tensor
 from furca.core.errors import ModelFileError, StorageError
 from furca.core.progress import Progress
 from furca.store.atomic import atomic_write, require_space, storage_errors

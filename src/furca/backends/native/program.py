@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from furca.backends.native.graph import Code, Graph, Tensor, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.slots import StateLayout, head_bytes
+from furca.backends.native.values import Code, Tensor, Value
 from furca.core.captures import Point
 
 # Names the arithmetic of csrc/ and of the sampler. Raise it with any change that alters a bit.

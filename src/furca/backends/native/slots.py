@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca._core import BLOCK
-from furca.backends.native.graph import Code, Value
+from furca.backends.native.values import Code, Value
 from furca.backends.pages import PAGE_TOKENS
 
 _LINE_BYTES = 64

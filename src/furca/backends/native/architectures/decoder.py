@@ -8,9 +8,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from furca import _core
-from furca.backends.native.graph import Gate, Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Defaults, Options, whole_blocks
 from furca.backends.native.rotary import Rotary
+from furca.backends.native.values import Gate, Value
 from furca.core.errors import UnsupportedError
 
 FULL, SLIDING = "full_attention", "sliding_attention"

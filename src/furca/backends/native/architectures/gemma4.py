@@ -14,9 +14,10 @@ from furca.backends.native.architectures.decoder import (
 )
 from furca.backends.native.architectures.gemma3 import Gemma
 from furca.backends.native.architectures.mixture import Mixture
-from furca.backends.native.graph import Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Defaults, Options, whole_blocks
 from furca.backends.native.rotary import Rotary, scaled_rotary
+from furca.backends.native.values import Value
 
 # The keys and values of the latest layer of each kind.
 _Latest: TypeAlias = dict[str, tuple[Value, Value]]

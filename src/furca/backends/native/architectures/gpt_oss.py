@@ -11,10 +11,11 @@ from furca.backends.native.architectures.decoder import (
     read_layer_types,
 )
 from furca.backends.native.architectures.mixture import Mixture
-from furca.backends.native.graph import Gate, Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Defaults, Options
 from furca.backends.native.rotary import read_rotary
 from furca.backends.native.sources import WovenBiases, WovenMatrices
+from furca.backends.native.values import Gate, Value
 
 _YARN = {"rope_type": "yarn", "factor": 32, "truncate": False}
 _YARN |= {"original_max_position_embeddings": 4096}

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from furca.backends.native.architectures.decoder import Layer
-from furca.backends.native.graph import Gate, Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Options, whole_blocks
 from furca.backends.native.sources import ExpertMatrices
+from furca.backends.native.values import Gate, Value
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from furca.backends.native.architectures.decoder import (
     read_layer_types,
 )
 from furca.backends.native.architectures.mixture import Mixture
-from furca.backends.native.graph import Gate, Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Defaults, Options, whole_blocks
 from furca.backends.native.rotary import read_rotary
+from furca.backends.native.values import Gate, Value
 
 
 class Qwen35(Decoder):

@@ -5,8 +5,9 @@ from typing import ClassVar
 from furca.backends.native.architectures.decoder import Layer
 from furca.backends.native.architectures.llama import Qwen3
 from furca.backends.native.architectures.mixture import Mixture
-from furca.backends.native.graph import Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.options import Defaults, Options
+from furca.backends.native.values import Value
 
 
 class Qwen3Moe(Qwen3):

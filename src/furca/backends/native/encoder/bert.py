@@ -3,8 +3,9 @@
 import math
 
 from furca.backends.native.encoder.config import EncoderConfig
-from furca.backends.native.graph import Graph, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.program import Program, lay_out
+from furca.backends.native.values import Value
 
 WORDS = "embeddings.word_embeddings"
 UNUSED = ("pooler.", "cls.", "embeddings.position_ids", "embeddings.token_type_ids")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from furca import _core
 from furca.backends.native.config import HARMLESS
-from furca.backends.native.graph import Pooling
 from furca.backends.native.options import Options, whole_blocks
+from furca.backends.native.values import Pooling
 from furca.core.errors import ModelFileError, UnsupportedError
 from furca.store import model_files
 from furca.store.text_files import read_json, read_json_list

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from furca.backends.native.graph import Code, Format, Graph, Tensor, Value
+from furca.backends.native.graph import Graph
 from furca.backends.native.program import Program, lay_out
 from furca.backends.native.sources import Floats, Shape
+from furca.backends.native.values import Code, Format, Tensor, Value
 from furca.backends.native.vision.config import CONNECTOR, TOWER, VisionConfig
 from furca.store.safetensors import Checkpoint
 
