@@ -56,6 +56,28 @@ def test_companions_and_unwanted_rows_change_no_bit(tiny_folder, quant, plain, t
         assert_same_bits(backend.run(batch)[place], plain[state.length - wanted : state.length])
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_forks_that_read_a_prefix_together_change_no_bit(tiny_folder, quant, plain, threads):
+    """They part from each other in different segments, and a stranger stands between them."""
+    backend = native(tiny_folder, quant, threads)
+    parent, stranger = backend.open(), backend.open()
+    read(backend, parent, TOKENS[:560])
+    read(backend, stranger, tiny.tokens(300, salt=1))
+    batch, expected = [Work(stranger, [1], 0)], [plain[:0]]
+    for shared, length, rows in [(560, 560, 1), (256, 530, 3), (255, 255, 2), (511, 511, 60)]:
+        fork = backend.fork(parent)
+        backend.truncate(fork, shared)
+        if length > shared:
+            read(backend, fork, TOKENS[shared:length])
+        batch.insert(len(batch) % 2 * len(batch), Work(fork, TOKENS[length : length + rows], rows))
+        expected.insert(len(expected) % 2 * len(expected), plain[length : length + rows])
+    other = backend.fork(parent)
+    backend.truncate(other, 300)
+    read(backend, other, tiny.tokens(270, salt=3))
+    _, *results = backend.run([Work(other, [2], 0), *batch])
+    assert_same_bits(np.concatenate(results), np.concatenate(expected))
+
+
 def test_state_that_is_dropped_and_recomputed_changes_no_bit(tiny_folder, quant, plain):
     backend = native(tiny_folder, quant)
     state = backend.open()

@@ -214,7 +214,7 @@ def sample_generation(model):
 
 @with_and_without_state
 def test_files_of_format_1_open_whole_and_continue(tiny_model, state):
-    """The samples were saved from `sample_generation` under numerics version 1."""
+    """The samples were saved from `sample_generation` under today's numerics."""
     with warnings.catch_warnings(action="error"):
         resumed = tiny_model.load_generation(SAMPLES / f"v1{'-state' if state else ''}.furca")
     has_state = resumed.usage.state_tokens > 0
@@ -223,3 +223,16 @@ def test_files_of_format_1_open_whole_and_continue(tiny_model, state):
     assert resumed.messages == expected.messages
     assert answer(resumed.run()) == answer(expected.run())
     assert (resumed.alternatives, "a€" in resumed.text) == (expected.alternatives, True)
+
+
+@with_and_without_state
+def test_files_of_earlier_numerics_keep_their_past_and_recompute_their_state(tiny_model, state):
+    path = SAMPLES / "numerics-1" / f"v1{'-state' if state else ''}.furca"
+    with pytest.warns(furca.FurcaWarning, match="numerics version 1, not"):
+        resumed = tiny_model.load_generation(path)
+    expected, past = sample_generation(tiny_model), len(resumed.tokens)
+    assert (resumed.usage.state_tokens, resumed.sampling) == (0, expected.sampling)
+    assert (resumed.tokens, resumed.messages) == (expected.tokens, expected.messages)
+    assert resumed.logprobs[4] == -5.2128794232850755  # as it was then
+    assert resumed.run().text == expected.run().text
+    assert resumed.logprobs[past:] == expected.logprobs[past:]

@@ -174,12 +174,16 @@ def test_a_fork_with_a_higher_limit_goes_on_capturing_and_steering(model):
 
 
 def test_a_stored_steered_snapshot_still_resumes(model):
-    resumed = model.load_generation(Path(__file__).parent / "samples" / "v1-steered.furca").run()
+    samples = Path(__file__).parent / "samples"
+    resumed = model.load_generation(samples / "v1-steered.furca").run()
     early = Add("layers.0.residual", VECTOR, predictions=range(3))
     later = Scale("layers.*.mlp.output", 0.5, predictions=range(3, 12))
     whole = uncached(model, early, later, capture=WATCH)
     assert bits(resumed) == bits(whole)
     assert records_of(resumed) == records_of(whole)[-7:]
+    with pytest.warns(furca.FurcaWarning, match="numerics version 1"):
+        earlier = model.load_generation(samples / "numerics-1" / "v1-steered.furca").run()
+    assert (earlier.tokens, records_of(earlier)) == (whole.tokens, records_of(resumed))
 
 
 def test_mirostat_has_no_past_to_go_back_to(model):
