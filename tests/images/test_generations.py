@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ TILES = 7
 ASKED = [image(), "What is it?"]
 SAMPLE = Path(__file__).with_name("samples") / "v2.furca"
 # Of the small model's logits on `ASKED`, for each version of the arithmetic.
-PINNED = {1: "e6797afb6274aa04"}
+PINNED = {2: "db8cdf7e0df3a43c"}
 
 
 def plain(model, prompt, **options):
@@ -192,10 +191,16 @@ def test_a_snapshot_resumes_exactly(folder, model, encoded, tmp_path, state, eve
 
 
 def test_a_file_of_format_2_opens_and_continues(model):
-    """The sample was saved three tokens into this reply."""
+    """The sample was saved three tokens into this reply, under numerics version 1."""
     assert read_sealed(SAMPLE, "snapshot").version == 2
-    with warnings.catch_warnings(action="error"):
-        assert answer(model.load_generation(SAMPLE).run()) == plain(model, ASKED)
+    with pytest.warns(furca.FurcaWarning, match="numerics version 1") as caught:
+        resumed = model.load_generation(SAMPLE)
+    expected = model.start(ASKED, max_tokens=8, seed=1, ignore_eos=True, cache=False)
+    for token in resumed.tokens:
+        expected.force(token)
+        expected.step()
+    assert (len(caught), len(resumed.tokens)) == (1, 3)
+    assert resumed.run().logprobs[3:] == expected.run().logprobs[3:]
 
 
 def test_a_file_whose_images_have_changed_is_not_trusted(model, encoded, tmp_path):
