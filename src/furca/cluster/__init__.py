@@ -1,1 +1,1 @@
-"""Puts the server and a job's items on Ray. Routing and resuming know only of links, never of Ray."""
+"""The server and the items of jobs, on Ray. Routing and resuming know only links, never Ray."""

@@ -49,6 +49,7 @@ class Ingress:
 
     async def news(self) -> tuple[list[str], int]:
         """The new lines of the log, and how many requests are open."""
+        self._opening.get()  # One that was restarted, and could not open, ends the command.
         await asyncio.sleep(_NEWS_SECONDS)
         return journal.take(), len(self._requests)
 
