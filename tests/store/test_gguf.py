@@ -70,7 +70,7 @@ def test_a_file_takes_only_its_own_projector(others, expected):
 
 def test_a_quantisation_is_downloaded_listed_updated_and_removed_alone(hub):
     hub.files = dict.fromkeys([*SPLIT, "tiny-Q8_0.gguf", "mmproj-F16.gguf"], WEIGHTS)
-    with pytest.raises(UnsupportedError, match=":Q6_K, :Q8_0"):
+    with pytest.raises(UnsupportedError, match="Add one of these to its name: :Q8_0"):
         find_model(NAME)
     with pytest.raises(ModelNotFoundError, match=f"furca models pull {NAME}:Q6_K"):
         find_gguf(f"{NAME}:q6_k", download=False)

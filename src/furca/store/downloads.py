@@ -61,7 +61,8 @@ def download(
 ) -> Path:
     """The folder of the latest revision: `current` if it holds the same files, else a new one."""
     repository, _, quant = name.partition(":")
-    revision = hub.latest_revision(repository, every_folder=bool(quant))
+    # Large quantisations lie in folders, and a refusal should offer those too.
+    revision = hub.latest_revision(repository, every_folder=bool(quant) or "gguf" in name.lower())
     if not quant:
         _refuse_other_layouts(revision)
     transfer = _Transfer(revision, download_dir(name), progress, quant)

@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
-_MODEL_HELP = "A Hugging Face name or a folder. By default, SmolLM2-1.7B-Instruct."
+_MODEL_HELP = (
+    "A Hugging Face name, a folder, a .gguf file or OWNER/REPO:QUANT. "
+    "By default, SmolLM2-1.7B-Instruct."
+)
 ANY_MODEL_HELP = f"{_MODEL_HELP} Or openai:NAME, anthropic:NAME."
 ModelOption = Annotated[str | None, typer.Option("--model", "-m", help=_MODEL_HELP)]
 AnyModelOption = Annotated[str | None, typer.Option("--model", "-m", help=ANY_MODEL_HELP)]
