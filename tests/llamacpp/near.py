@@ -8,6 +8,8 @@ from furca.backends.seam import Work
 from furca.store.gguf_models import find_gguf
 from tests.llamacpp import files
 
+_witnesses = {}
+
 
 class Prediction:
     """Logits that equal others if they differ by little, next to their own spread.
@@ -29,7 +31,7 @@ class Prediction:
         return cls(logits)
 
     def __eq__(self, other):
-        tolerance = 0.01 if self.logits.shape[-1] < 1000 else 0.1
+        tolerance = 0.01 if self.logits.shape[-1] < 1000 else 0.06
         return np.std(self.logits - other.logits) < tolerance * np.std(self.logits)
 
 
@@ -38,13 +40,15 @@ def backend(kind, folder, capacity_tokens):
     path = files.converted() if kind == "smol" else folder / "tiny.gguf"
     if not path.exists():
         files.write_tiny(path, files.KINDS[kind])
-    made, made_witness = (
-        load_gguf(find_gguf(path), threads=1, context=capacity_tokens // 4).backend
-        for _ in range(2)
-    )
-    closes = (made.close, made_witness.close)
-    made.witness, made.close = made_witness, lambda: [close() for close in closes]
+    if kind not in _witnesses:
+        _witnesses[kind] = _opened(path, capacity_tokens)
+    made = _opened(path, capacity_tokens)
+    made.witness = _witnesses[kind]
     return made
+
+
+def _opened(path, capacity_tokens):
+    return load_gguf(find_gguf(path), threads=1, context=capacity_tokens // 4).backend
 
 
 def assert_as_scored(model, generation, prompt):

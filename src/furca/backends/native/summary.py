@@ -12,7 +12,6 @@ from furca.backends.native.loader import describe, vision_programs, with_vision_
 from furca.backends.native.memory import state_sizes
 from furca.backends.native.text_facts import TextFacts
 from furca.backends.pages import PAGE_TOKENS
-from furca.core.sampling import Sampling
 from furca.store.model_files import is_encoder
 from furca.store.models import LocalModel
 
@@ -28,7 +27,6 @@ def summarize(model: LocalModel) -> dict[str, object]:
     any_program = programs["q8"]
     checkpoint_bytes = state_sizes(any_program).checkpoint_bytes
     tensors = [t for each in (any_program, *vision_programs(config, "q8")) for t in each.offsets]
-    plain = vars(Sampling())
     return {
         "name": model.name,
         "folder": str(model.folder),
@@ -38,11 +36,7 @@ def summarize(model: LocalModel) -> dict[str, object]:
         "vocabulary": config.vocabulary_size,
         "context": config.context,
         "chat_template": text.template is not None,
-        "sampling": {
-            name: value
-            for name, value in vars(text.sampling).items()
-            if name == "temperature" or value != plain[name]
-        },
+        "sampling": text.sampling.shown(),
         "weight_bytes": {quant: program.weight_bytes for quant, program in programs.items()},
         "state_bytes_per_token": any_program.page_bytes // PAGE_TOKENS,
         **({"checkpoint_bytes": checkpoint_bytes} if checkpoint_bytes else {}),
