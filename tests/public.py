@@ -16,10 +16,14 @@ import typer.main
 from furca.cli.app import commands
 from furca.server import Settings
 from furca.server.app import App
-from furca.server.models import Models
+from furca.server.models import Models, Offer
+from furca.wire.protocol import ModelCard
 
 LIST = Path(__file__).with_suffix(".txt")
 _MODULES = ("agents", "capture", "drivers", "jobs", "server", "steer", "testing", "turns.dialects")
+# Furca's own modules need these, and users do not.
+_UNPROMISED = {"Sampling.shown", "Schedule.prompt_positions", "JobError.of", "Spec.permit_remote"}
+_UNPROMISED |= {"Spec.digests", "Spec.loading", "LocalDriver.facts"}
 
 
 def current():
@@ -58,7 +62,8 @@ def _names():
 def _members(path, kind):
     own = [base for base in kind.__mro__ if base.__module__.startswith("furca.")]
     for name in {name for base in own for name in vars(base)} - set(_parameters(kind)):
-        if not name.startswith("_") or name in ("__enter__", "__iter__"):
+        is_private = name.startswith("_") and name not in ("__enter__", "__iter__")
+        if not (is_private or f"{kind.__name__}.{name}" in _UNPROMISED):
             yield f"{path}.{name}", _parameters(getattr(kind, name))
 
 
@@ -66,7 +71,7 @@ def _parameters(value):
     if inspect.isclass(value):
         # The constructors of the others take parts that only Furca has.
         made_by_users = dataclasses.is_dataclass(value) or value.__name__.endswith(
-            ("Agent", "Driver", "Error")
+            ("Agent", "Driver", "Error", "MCP")
         )
         value = value.__init__ if made_by_users else None
     if not (inspect.isfunction(value) or inspect.ismethod(value)):
@@ -95,7 +100,8 @@ def _commands(path, command):
 
 
 def _routes():
-    with closing(Models([], Settings())) as models, closing(App(models, Settings())) as app:
+    offers = [Offer(ModelCard(name="m", created=0), lambda: None, ())]
+    with closing(Models(offers, Settings())) as models, closing(App(models, Settings())) as app:
         for route in app.routes:
             yield from ((f"{method} {route.path}", []) for method in route.methods - {"HEAD"})
 
