@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from furca.core.conversation import message_to_dict, parse_messages, parse_tools, tool_to_dict
+from furca.core.conversation import parse_messages, parse_tools
 from furca.core.errors import InvalidInputError
+from furca.core.message_data import message_to_dict, tool_to_dict
 from furca.core.messages import Message, Tool, ToolCall
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -78,7 +78,8 @@ def test_each_official_client_gets_an_answer(smol_135m, capsys):
 @pytest.mark.full
 def test_a_server_started_from_python_answers():
     (block,) = PAGES["server.md"].python()
-    with Server(["-c", block.replace("port=8081", "port=0")]) as server:
+    announce = "import sys; print = lambda url: sys.stderr.write(f'listening on {url}\\n')\n"
+    with Server(["-c", announce + block.replace("port=8081", "port=0")]) as server:
         assert server.post().json()["choices"][0]["message"]["content"] == "Ready."
 
 

@@ -3,7 +3,8 @@
 import json
 import re
 
-from furca.core.conversation import message_to_dict, parse_messages, parse_tools, tool_to_dict
+from furca.core.conversation import parse_messages, parse_tools
+from furca.core.message_data import message_to_dict, tool_to_dict
 
 _PROPERTIES = {"QbayQ": {"type": "string", "description": "Which bay."}}
 _SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": ["QbayQ"]}

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from benchmarks import llama_cpp
-from furca.core.conversation import tool_to_dict
+from furca.core.message_data import tool_to_dict
 from furca.turns.dialects import detect_dialect
 from furca.turns.template import ChatTemplate
 from furca.turns.tokenizer import byte_tokenizer

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from furca.core.conversation import tool_to_dict
 from furca.core.errors import ContextOverflowError, InvalidInputError, UnsupportedError
+from furca.core.message_data import tool_to_dict
 from furca.core.messages import Message, Tool, ToolCall
 from furca.turns.prompts import PromptBuilder
 from furca.turns.seals import SEAL

@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from benchmarks import llama_cpp
-from furca.core.conversation import tool_to_dict
 from furca.core.errors import FurcaError
+from furca.core.message_data import tool_to_dict
 from furca.turns.prompts import PromptBuilder
 from tests.turns.conversations import (
     AWKWARD_TOOLS,

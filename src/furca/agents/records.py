@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
 
-from furca.core.conversation import message_to_dict, parse_messages
+from furca.core.conversation import parse_messages
 from furca.core.events import FinishReason
+from furca.core.message_data import message_to_dict
 from furca.core.messages import Message
 
 VERSION = 1

@@ -1,16 +1,14 @@
 """The interactive form of `furca agent`."""
 
+from collections.abc import Callable
 from pathlib import Path
-
-from prompt_toolkit import PromptSession
-from prompt_toolkit.output import create_output
 
 from furca.agents import Agent
 from furca.cli import agent_logs
 from furca.cli.agent_terminal import Terminal, limit_reached
-from furca.cli.chat import _typed_history
 from furca.cli.console import complain, note
-from furca.core.errors import EngineError, FurcaError, InvalidInputError
+from furca.cli.typed_lines import converse
+from furca.core.errors import FurcaError, InvalidInputError
 
 _HELP = """\
 /tools    list the tools
@@ -32,49 +30,30 @@ class AgentChat:
         note(f"An agent with {len(self._agent.tools)} tools. /help lists the commands.")
         if self._agent.turns:
             note(f"Its last reply: {self._agent.turns[-1].text}")
-        session: PromptSession[str] = PromptSession(
-            history=_typed_history(), output=create_output(always_prefer_tty=True)
+        commands: dict[str, Callable[[str], None]] = {
+            "/tools": lambda _: self._list_tools(),
+            "/resume": lambda _: self._resume(),
+            "/undo": lambda _: self._undo(),
+            "/clear": lambda _: self._fork(0),
+        }
+        first = ["/resume"] if self._agent.unfinished else []
+        converse(
+            self._take_turn, commands, help_text=_HELP, on_error=self._explain, first_lines=first
         )
-        first_lines = ["/resume"] * self._agent.unfinished
-        while True:
-            try:
-                self._obey(first_lines.pop() if first_lines else session.prompt(">>> "))
-            except KeyboardInterrupt:
-                continue
-            except EOFError:
-                return
-            except EngineError:
-                raise
-            except FurcaError as error:
-                complain(error)
-                if self._agent.unfinished:
-                    note("/resume tries the turn again, and /undo takes it back.")
 
-    def _obey(self, line: str) -> None:
-        command = line.strip().partition(" ")[0]
-        is_command = command.startswith("/") and command[1:].replace("?", "q").isalpha()
-        match command if is_command else None:
-            case None if command:
-                self._take_turn(line[1:] if line.startswith("//") else line)
-            case None:
-                pass
-            case "/tools":
-                for tool in self._agent.tools:
-                    note(f"{tool.name}: {''.join(tool.description.strip().splitlines()[:1])}")
-            case "/resume" if self._agent.unfinished:
-                self._take_turn(None)
-            case "/resume":
-                raise InvalidInputError("No turn is unfinished. Send a message.")
-            case "/undo":
-                self._undo()
-            case "/clear":
-                self._fork(0)
-            case "/exit" | "/quit" | "/bye":
-                raise EOFError
-            case "/help" | "/?":
-                note(_HELP)
-            case _:
-                raise InvalidInputError(f"There is no command {command}. /help lists them.")
+    def _explain(self, error: FurcaError) -> None:
+        complain(error)
+        if self._agent.unfinished:
+            note("/resume tries the turn again, and /undo takes it back.")
+
+    def _list_tools(self) -> None:
+        for tool in self._agent.tools:
+            note(f"{tool.name}: {''.join(tool.description.strip().splitlines()[:1])}")
+
+    def _resume(self) -> None:
+        if not self._agent.unfinished:
+            raise InvalidInputError("No turn is unfinished. Send a message.")
+        self._take_turn(None)
 
     def _take_turn(self, prompt: str | None) -> None:
         try:

@@ -10,9 +10,9 @@ from furca.agents import Agent, Deny, Step, ToolResult, TurnResult
 from furca.agents.turn import AgentEvent
 from furca.cli.agent_files import Folder
 from furca.cli.console import answer, note
-from furca.core.conversation import arguments_text
 from furca.core.errors import FurcaError
 from furca.core.events import CallEnd, Reasoning, Text
+from furca.core.message_data import arguments_text
 from furca.core.messages import ToolCall
 
 _SHOWN_CHARACTERS = 200

@@ -1,31 +1,24 @@
 """The interactive chat."""
 
-import contextlib
 import secrets
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-from prompt_toolkit import PromptSession
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
-from prompt_toolkit.output import create_output
 
 from furca.cli import replies
 from furca.cli.console import complain, note
 from furca.cli.images import typed_image
 from furca.cli.options import RunOptions
+from furca.cli.typed_lines import converse
 from furca.core.errors import (
     ContextOverflowError,
-    EngineError,
     FurcaError,
     InvalidInputError,
-    StorageError,
 )
 from furca.core.messages import Image, Message
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.model import Model
-from furca.store.atomic import private_dir
-from furca.store.home import home
 
 _HELP = """\
 /image FILE  show an image with the next message
@@ -44,50 +37,26 @@ class Commands(ABC):
         self._images = images  # those that wait for the next message
 
     def _converse(self) -> None:
-        session: PromptSession[str] = PromptSession(
-            history=_typed_history(), output=create_output(always_prefer_tty=True)
-        )
-        while True:
-            try:
-                self._obey(session.prompt(">>> "))
-            except KeyboardInterrupt:
-                continue
-            except EOFError:
-                return
-            except EngineError:
-                raise
-            except ContextOverflowError as error:
-                complain(f"{error}\nEarlier turns count too; /undo and /clear make room.")
-            except FurcaError as error:
-                complain(error)
+        commands: dict[str, Callable[[str], None]] = {
+            "/image": self._attach,
+            "/undo": lambda _: self._take_back(),
+            "/retry": lambda _: self._retry(),
+            "/save": self._save_as,
+            "/clear": lambda _: self._start_again(),
+        }
+        converse(self._send, commands, help_text=_HELP, on_error=_explain)
 
-    def _obey(self, line: str) -> None:
-        command, _, argument = line.strip().partition(" ")
-        is_command = command.startswith("/") and command[1:].replace("?", "q").isalpha()
-        match command if is_command else None:
-            case None if command:
-                self._send(line[1:] if line.startswith("//") else line)
-            case None:
-                pass
-            case "/image":
-                self._images += (typed_image(argument.strip()),)
-                note("It goes with your next message.")
-            case "/undo":
-                self._undo()
-                note("Took back the last exchange.")
-            case "/retry":
-                self._retry()
-            case "/save":
-                self._save_as(argument.strip())
-            case "/clear":
-                self._images = ()
-                self._clear()
-            case "/exit" | "/quit" | "/bye":
-                raise EOFError
-            case "/help" | "/?":
-                note(_HELP)
-            case _:
-                raise InvalidInputError(f"There is no command {command}. /help lists them.")
+    def _attach(self, name: str) -> None:
+        self._images += (typed_image(name),)
+        note("It goes with your next message.")
+
+    def _take_back(self) -> None:
+        self._undo()
+        note("Took back the last exchange.")
+
+    def _start_again(self) -> None:
+        self._images = ()
+        self._clear()
 
     def _send(self, text: str) -> None:
         """An image that is refused does not wait on, since every later message would fail too."""
@@ -200,9 +169,7 @@ class Chat(Commands):
             note(f"{self._save} stays as it was until the next reply.")
 
 
-def _typed_history() -> History:
-    with contextlib.suppress(OSError, StorageError):
-        path = private_dir(home()) / "history"
-        path.touch(mode=0o600)
-        return FileHistory(path)
-    return InMemoryHistory()
+def _explain(error: FurcaError) -> None:
+    complain(error)
+    if isinstance(error, ContextOverflowError):
+        note("Earlier turns count too; /undo and /clear make room.")

@@ -17,7 +17,6 @@ from furca.core.chat import (
     Stop,
 )
 from furca.core.checks import is_iterable
-from furca.core.conversation import arguments_text
 from furca.core.errors import InvalidInputError
 from furca.core.events import (
     CallArguments,
@@ -28,6 +27,7 @@ from furca.core.events import (
     Text,
     TurnEvent,
 )
+from furca.core.message_data import arguments_text
 from furca.core.messages import Message
 from furca.core.usage import Usage
 from furca.drivers.checks import checked

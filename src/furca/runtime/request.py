@@ -15,8 +15,9 @@ from furca.core.constraints import (
     checked_stop,
     checked_tool_choice,
 )
-from furca.core.conversation import message_to_dict, parse_messages, parse_tools, tool_to_dict
+from furca.core.conversation import parse_messages, parse_tools
 from furca.core.errors import ConstraintError, InvalidInputError
+from furca.core.message_data import message_to_dict, tool_to_dict
 from furca.core.messages import Message, Tool
 from furca.core.plain import check_text
 from furca.runtime.sights import Sights

@@ -10,7 +10,7 @@ import json
 from collections.abc import Sequence
 
 from furca.core.chat import ChatRequest, ChatResponse
-from furca.core.conversation import message_to_dict
+from furca.core.message_data import message_to_dict
 from furca.core.messages import Message
 from furca.server.history import History
 from furca.wire.protocol import Stored

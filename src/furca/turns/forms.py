@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from furca.core.conversation import arguments_text
+from furca.core.message_data import arguments_text
 from furca.core.messages import Message, Tool, ToolCall
 
 IdStyle: TypeAlias = Literal["any", "nine_characters", "name_and_index"]

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from furca.core.conversation import content_parts
+from furca.core.message_data import content_parts
 from furca.core.messages import Message
 from furca.turns.template import TemplateRefusedError
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from furca.core.conversation import arguments_text, tool_to_dict
+from furca.core.message_data import arguments_text, tool_to_dict
 from furca.core.messages import Tool, ToolCall
 
 # Small models follow examples far better than rules. Without the plain answers they call a

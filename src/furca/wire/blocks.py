@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, assert_never
 
 from furca.core.chat import Ending
-from furca.core.conversation import arguments_text
 from furca.core.events import (
     CallArguments,
     CallEnd,
@@ -20,6 +19,7 @@ from furca.core.events import (
     TurnEvent,
     Unparsed,
 )
+from furca.core.message_data import arguments_text
 from furca.core.messages import ToolCall
 
 _MAY_END_AN_OBJECT = "} \t\r\n"

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from furca.core.captures import Lens, Record, Scores, TopLogits
-from furca.core.conversation import arguments_text
 from furca.core.events import (
     CallArguments,
     CallEnd,
@@ -24,6 +23,7 @@ from furca.core.events import (
     Token,
     Unparsed,
 )
+from furca.core.message_data import arguments_text
 from furca.core.messages import ToolCall
 from furca.core.plan_data import to_data
 from furca.runtime.still import Still

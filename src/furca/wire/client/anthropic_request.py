@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 
 from furca.core.chat import ChatRequest
-from furca.core.conversation import content_parts
 from furca.core.errors import UnsupportedError
+from furca.core.message_data import content_parts
 from furca.core.messages import Image, Message, SignedThinking, ToolCall
 from furca.wire.client import outgoing
 from furca.wire.client.schemas import closed

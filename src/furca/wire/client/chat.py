@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from furca.core.chat import ChatRequest, ChoiceDelta, ChoiceEvent
-from furca.core.conversation import message_to_dict
 from furca.core.events import FinishReason
+from furca.core.message_data import message_to_dict
 from furca.core.messages import Message
 from furca.wire.client import outgoing
 from furca.wire.client.decoder import Counts, Decoder, count, of_choice, read_logprobs, read_reason

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from furca.core.chat import ChatRequest, ChoiceDelta, ChoiceEvent
-from furca.core.conversation import arguments_text, content_parts
 from furca.core.errors import ProviderError
 from furca.core.events import FinishReason
+from furca.core.message_data import arguments_text, content_parts
 from furca.core.messages import Image, Message, SignedThinking, ToolCall
 from furca.wire.client import outgoing
 from furca.wire.client.decoder import Counts, Decoder, count, of_choice, read_logprobs, read_reason

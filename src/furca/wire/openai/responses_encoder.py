@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from furca.core.chat import ChatResponse, ChoiceEvent, Echo, TokenLogprob
-from furca.core.conversation import arguments_text
+from furca.core.message_data import arguments_text
 from furca.core.messages import Message
 from furca.wire.blocks import Blocks
 from furca.wire.errors import openai_error, openai_reply

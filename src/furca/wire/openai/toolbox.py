@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from furca.core.conversation import arguments_text
+from furca.core.message_data import arguments_text
 from furca.core.messages import Tool, ToolCall
 from furca.wire.content import paragraphs
 from furca.wire.fields import Fields
