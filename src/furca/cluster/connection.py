@@ -4,9 +4,10 @@ import logging
 import os
 import secrets
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -83,6 +84,7 @@ def connected(placement: Placement) -> Iterator[Cluster]:
         folder = stack.enter_context(
             tempfile.TemporaryDirectory("", "furca-", None if short else "/tmp", True)
         )
+        stack.enter_context(redirect_stdout(sys.stderr))  # where Ray says that a worker died
         stack.callback(ray.shutdown)
         options = _own_options(folder, placement.replicas or 2) if own else {}
         try:
