@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 import warnings
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import xxhash
 
@@ -14,8 +14,10 @@ from furca.steer import Add, Scale, Schedule
 from furca.store.blocks import cache_dir
 from furca.store.safetensors import Checkpoint
 from furca.store.sealed import read_sealed, write_sealed
-from tests import tiny
+from tests import families, tiny
+from tests.embeddings.support import write_encoder
 from tests.fuzz.mutations import damaged, mutated
+from tests.images import seeing
 
 _TOOL = {"name": "f", "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}
 _CHAT = [
@@ -23,6 +25,7 @@ _CHAT = [
     {"role": "assistant", "tool_calls": [{"id": "a", "name": "f", "arguments": {"a": 1}}]},
     {"role": "tool", "tool_call_id": "a", "content": "2"},
 ]
+_PICTURE = [furca.Message("user", "Hi", images=(seeing.image(),))]
 
 
 def _load(folder, **options):
@@ -60,7 +63,19 @@ def _damage(path, rng):
         path.write_bytes(front + xxhash.xxh3_128_digest(front))
 
 
-def _generations(model):
+def _generations(folder, opened):
+    """Of every kind, each with its model."""
+    plain = tiny.write_model(folder / "tiny", max_position_embeddings=2048)
+    model = opened.enter_context(_load(plain))
+    yield from ((model, generation) for generation in _with_every_option(model))
+    for family in ("gemma3", "qwen3_5_moe"):
+        model = opened.enter_context(_load(families.write_family(folder / family, family)))
+        yield model, model.start(tiny.tokens(300), seed=1)
+    model = opened.enter_context(_load(seeing.write_model(folder / "seeing")))
+    yield model, model.start(_PICTURE, seed=1)
+
+
+def _with_every_option(model):
     lens = furca.Capture("layers.*.residual", Lens(2), Schedule(prompt="last"))
     watched = furca.Capture("layers.0.residual", features=slice(0, 4))
     edits = [Add("layers.0.residual", [0.5] * 96), Scale("layers.1.residual", 2, predictions=[1])]
@@ -77,7 +92,8 @@ def snapshots(folder):
     path, originals, headers = folder / "saved.furca", [], []
 
     def case(rng):
-        path.write_bytes(rng.choice(originals))
+        model, original = rng.choice(originals)
+        path.write_bytes(original)
         if rng.random() < 0.9:
             _reseal(path, "snapshot", rng, headers)
         else:
@@ -95,13 +111,13 @@ def snapshots(folder):
         model.clear_cache()
         model.check()
 
-    with _load(tiny.write_model(folder / "model", max_position_embeddings=2048)) as model:
-        for generation in _generations(model):
+    with ExitStack() as opened:
+        for model, generation in _generations(folder, opened):
             for _ in range(4):
                 generation.step()
             generation.save(path, state=True)
             generation.cancel()
-            originals.append(path.read_bytes())
+            originals.append((model, path.read_bytes()))
             headers.append(read_sealed(path, "snapshot").header)
         yield case
 
@@ -171,16 +187,28 @@ def weights(folder):
 @contextmanager
 def configs(folder):
     """Whatever a model's JSON files say, it is refused with a reason or it answers."""
-    tiny.write_model(folder)
-    defaults = {"eos_token_id": [257], "do_sample": True, "temperature": 0.7, "top_k": 20}
-    originals = {folder / "generation_config.json": defaults | {"max_new_tokens": 9}}
-    originals |= {path: json.loads(path.read_text()) for path in sorted(folder.glob("*onfig.json"))}
+    models = [families.write_family(folder / name, name) for name in families.CONFIGS]
+    models += [seeing.write_model(folder / "seeing"), write_encoder(folder / "encoder")]
+    models.append(tiny.write_model(folder / "tiny"))
+    defaults = {"eos_token_id": [257], "do_sample": True, "temperature": 0.7, "max_new_tokens": 9}
+    (models[-1] / "generation_config.json").write_text(json.dumps(defaults))
+    donors = list(families.CONFIGS.values())
 
     def case(rng):
-        chosen = rng.choice([*originals, folder / "config.json"])
-        for path, value in originals.items():
-            path.write_text(json.dumps(mutated(value, rng) if path == chosen else value))
-        with _refusal_allowed(), _load(folder) as model:
-            model.start("Hi", max_tokens=2, seed=1).run()
+        chosen = rng.choice(models)
+        files = sorted(set(chosen.rglob("*.json")) - {chosen / "tokenizer.json"})
+        path = rng.choice([*files, *[chosen / "config.json"] * 2])
+        original = path.read_text()
+        path.write_text(json.dumps(mutated(json.loads(original), rng, donors)))
+        try:
+            with _refusal_allowed(), _load(chosen) as model:
+                if model.embeds:
+                    model.embed("Hi")
+                else:
+                    model.start(
+                        _PICTURE if "seeing" in chosen.name else "Hi", max_tokens=2, seed=1
+                    ).run()
+        finally:
+            path.write_text(original)
 
     yield case
