@@ -7,6 +7,7 @@ import pytest
 
 import furca
 from furca import Capture, steer
+from furca.backends.page_pool import PagePool
 from furca.capture import CaptureBudget, Lens, Schedule
 from furca.core.events import Finished, Prefill
 from furca.engine.spacing import INTERVAL_TOKENS
@@ -80,6 +81,16 @@ def test_a_reply_that_was_guessed_takes_few_steps(fast, clock):
     clock.steps[fast].clear()
     assert start(fast).run().usage.accepted_tokens > 50
     assert len(clock.steps[fast]) < 20
+
+
+def test_a_rejected_draft_costs_no_copy_of_a_page(tiny_folder, clock, monkeypatch):
+    copied = []
+    copy = PagePool.trade_for_copy
+    monkeypatch.setattr(PagePool, "trade_for_copy", lambda *of: copied.append(of) or copy(*of))
+    with clock.watch(furca.load(tiny_folder, threads=1, memory="8MB")) as model:
+        usage = start(model, regex="[abc]+", temperature=9, cache=False).run().usage
+    assert usage.drafted_tokens - usage.accepted_tokens > 20
+    assert not copied
 
 
 def test_a_batch_gives_the_plain_bits(compare):

@@ -45,7 +45,9 @@ class PagePool(Pool):
         self._blank = blank
         self._filled_slots: dict[int, int] = {}
 
-    def fork(self, run: Run) -> Run:
+    def fork(self, run: Run, length: int) -> Run:
+        if length % PAGE_TOKENS and run.pages and not self.is_shared(run.pages[-1]):
+            self._filled_slots[run.pages[-1]] = length % PAGE_TOKENS  # Any more were cut off.
         self.share(run.pages)
         return Run(run.pages[:], run.first)
 

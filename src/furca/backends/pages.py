@@ -91,7 +91,8 @@ class PagedBackend(ABC):
         return PagedState()
 
     def fork(self, state: PagedState) -> PagedState:
-        full, window = self._pages.fork(state.full), self._windows.fork(state.window)
+        full = self._pages.fork(state.full, state.length)
+        window = self._windows.fork(state.window, state.length)
         self._cells.share(() if state.cell is None else [state.cell])
         return PagedState(full, window, state.cell, state.length, state.awaits_checkpoint)
 

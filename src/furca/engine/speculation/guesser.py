@@ -1,6 +1,7 @@
 """One sequence's guesses at its next tokens: from its grammar, from n-grams, or from a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain, count, islice
 from typing import Protocol
 
 from furca.engine.sequence import Sequence
@@ -25,6 +26,8 @@ class Drafter(Protocol):
 class Guesser:
     def __init__(self, sequence: Sequence, drafter: Drafter | None) -> None:
         self.drafter = drafter
+        self.chances: list[float] = []
+        """That each guess will be accepted, for as long as that is more than the least asked."""
         self._sequence = sequence
         self._tokens = sequence.tokens
         self._prompt_tokens = sequence.prompt_tokens
@@ -42,47 +45,47 @@ class Guesser:
         """A restore or a retry starts a new list."""
         return sequence.tokens is self._tokens
 
-    def guess(self, most: int, replies: str) -> None:
+    def guess(self, most: int, replies: str, least: float) -> None:
         """From the sources that cost next to nothing."""
         self._odds.learn(self._guesses, self._tokens[self._guessed_at :])
         self._guessed_at = len(self._tokens)
         self._text += spell(self._tokens[len(self._text) :])
         length, tokens = continuation(self._text, replies, most)
-        self._guesses = [Guess(token, matched(n)) for n, token in enumerate(tokens, length)]
+        guesses: Iterable[Guess] = map(Guess, tokens, map(matched, count(length)))
         if forced := self._sequence.guide.forced_tokens()[:most]:
             kinds = [FORCED] * (len(forced) - 1) + [LAST_FORCED]
-            agreed = self._guesses[len(forced) :] if tokens[: len(forced)] == forced else []
-            self._guesses = [*map(Guess, forced, kinds), *agreed]
+            agreed = islice(guesses, len(forced), None) if tokens[: len(forced)] == forced else ()
+            guesses = chain(map(Guess, forced, kinds), agreed)
+        self._guesses, self.chances = self._promising(guesses, least)
 
     def wants_model(self, cost: float) -> bool:
         """Whether its guess, at that cost, promises more than the one in hand."""
         in_hand = self._odds[self._guesses[0].kind] if self._guesses else 0
         return self._odds[MODELLED] > max(cost, in_hand)
 
-    def ask_model(self, most: int, cost: float) -> int:
-        """Replace the guesses, and return how many there are."""
+    def ask_model(self, most: int, cost: float, least: float) -> int:
+        """Replace the guesses, and return how many the model made."""
 
         def go_on(guesses: list[Guess]) -> bool:
-            chances = self._chances(guesses, 0)
+            _, chances = self._promising(guesses, 0)
             rate = (1 + sum(chances)) / (1 + cost * len(chances))
             return len(guesses) < most and chances[-1] * self._odds[MODELLED] > cost * rate
 
         assert self.drafter
-        self._guesses = self.drafter.draft(go_on)
-        return len(self._guesses)
+        guesses = self.drafter.draft(go_on)
+        self._guesses, self.chances = self._promising(guesses, least)
+        return len(guesses)
 
-    def chances(self, least: float) -> list[float]:
-        """That each guess will be accepted, for as long as that is more than `least`."""
-        return self._chances(self._guesses, least)
+    def draft(self, length: int) -> list[int]:
+        return [guess.token for guess in self._guesses[:length]]
 
-    def draft(self, count: int) -> list[int]:
-        return [guess.token for guess in self._guesses[:count]]
-
-    def _chances(self, guesses: list[Guess], least: float) -> list[float]:
-        chances, chance = [], 1.0
+    def _promising(self, guesses: Iterable[Guess], least: float) -> tuple[list[Guess], list[float]]:
+        """The first guess that falls short has no chance listed, but is kept to be judged."""
+        kept, chances, chance = [], [], 1.0
         for guess in guesses:
+            kept.append(guess)
             chance *= self._odds[guess.kind]
             if chance <= least:
                 break
             chances.append(chance)
-        return chances
+        return kept, chances

@@ -6,6 +6,7 @@ Tokens are kept as the characters of a string, so there is no index to build: a 
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import cycle, islice
 from typing import NamedTuple
 
 LONGEST_MATCH = 32
@@ -34,7 +35,7 @@ def continuation(context: str, replies: str, most: int) -> Match:
         following = replies[reply_end : reply_end + most].partition(_BETWEEN_REPLIES)[0]
         return Match(longer, list(map(ord, following)))
     period = context[end : end + most] if length else ""  # A match close by is a repetition.
-    return Match(length, [ord(period[i % len(period)]) for i in range(most if period else 0)])
+    return Match(length, list(islice(cycle(map(ord, period)), most)))
 
 
 def _longest(context: str, text: str, stop: int, length: int) -> tuple[int, int]:

@@ -92,36 +92,38 @@ class Speculator:
         """The likeliest guesses of all slots, for as long as each raises the tokens per second."""
         room = self._backend.step_tokens - sum(len(work.tokens) for work in plan.values())
         cost = pace.row.value
-        if cost * _MARGIN >= 1:
+        if (least := cost * _MARGIN) >= 1:
             return {}
         offers: list[tuple[float, Slot]] = []
         for slot in plan:
             most = min(MOST_DRAFTED, room, slot.sequence.tokens_left - 1)
             if most > 0 and slot.tokens_owed == 1 and slot not in self._barred:
-                guesser = self._guess(slot, most, pace)
-                offers += [(chance, slot) for chance in guesser.chances(cost * _MARGIN)]
+                offers += [(chance, slot) for chance in self._guess(slot, most, least, pace)]
+        if not offers:
+            return {}
         offers.sort(key=lambda offer: -offer[0])
         counts: Counter[Slot] = Counter()
         tokens = spent = float(len(plan))
         for chance, slot in offers[:room]:
-            if chance <= _MARGIN * cost * tokens / spent:
+            if chance <= least * tokens / spent:
                 break
             tokens, spent = tokens + chance, spent + cost
             counts[slot] += 1
         return {slot: self._guessers[slot].draft(count) for slot, count in counts.items()}
 
-    def _guess(self, slot: Slot, most: int, pace: Pace) -> Guesser:
+    def _guess(self, slot: Slot, most: int, least: float, pace: Pace) -> list[float]:
+        """The chances of the slot's new guesses."""
         guesser = self._guessers[slot]
-        guesser.guess(most, self.replies.of(slot.sequence.origin.cache_scope))
+        guesser.guess(most, self.replies.of(slot.sequence.origin.cache_scope), least)
         if guesser.drafter:
             cost = pace.modelled.value + pace.row.value
             if guesser.wants_model(cost * _MARGIN) and guesser.drafter.catch_up():
                 started = perf_counter()
-                count = guesser.ask_model(most, cost)
+                count = guesser.ask_model(most, cost, least)
                 pace.asked_model(perf_counter() - started, count)
             else:
                 pace.asked_model(0, 0)
-        return guesser
+        return guesser.chances
 
     def _drafted_work(
         self, plan: Mapping[Slot, Work[Any]], drafts: Mapping[Slot, list[int]]
