@@ -48,14 +48,11 @@ def lost(before, now):
 
 
 def _names():
-    described = set()
     for module in map(importlib.import_module, ["furca", *(f"furca.{m}" for m in _MODULES)]):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
-            is_new = id(value) not in described
-            described.add(id(value))
-            yield path, _parameters(value) if is_new else []
-            if is_new and inspect.isclass(value):
+            yield path, _parameters(value)
+            if inspect.isclass(value):
                 yield from _members(path, value)
 
 
