@@ -31,6 +31,14 @@ def test_tiles_and_tokens_are_those_of_the_processor(tmp_path, longest, splits):
             np.testing.assert_array_equal(tiles, inputs.pixel_values[0])
 
 
+def test_low_detail_is_the_processor_at_one_tile(folder, tmp_path):
+    oracle = Oracle(seeing.write_model(tmp_path, size={"longest_edge": 64}))
+    low = furca.Image.of(seeing.saved(seeing.noise()), detail="low")
+    with furca.load(folder, quant="bf16", threads=1, memory="8MB") as model:
+        logits = model.logits([low, "?"])
+    assert relative_error(logits, oracle.logits(seeing.noise(), "?")) < 0.003
+
+
 @pytest.mark.parametrize(("quant", "tolerance"), [("bf16", 0.003), ("q8", 0.1)])
 def test_logits_follow_on_two_pictures(folder, quant, tolerance):
     sizes = (90, 50, 0), (30, 100, 1)

@@ -1,6 +1,7 @@
 """An image gives the same reply from the command line, each protocol and a job as from Python."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -63,6 +64,41 @@ def test_every_protocol_shows_the_image(server, expected):
     counted = server.anthropic.messages.count_tokens(model="m", messages=blocks).input_tokens
     assert counted == chat["usage"]["prompt_tokens"] == expected.usage.input_tokens
     assert response.usage.input_tokens_details.cached_tokens == counted - 1
+
+
+def test_low_detail_from_the_protocols_the_command_line_and_a_job(server, folder, model, tmp_path):
+    low = replace(image(), detail="low")
+    expected = model.start([low], **GREEDY).run()
+    part = {"type": "image_url", "image_url": {"url": URL, "detail": "low"}}
+    chat = server.post(CHAT, messages=user(part), **GREEDY).json()
+    given = user({"type": "input_image", "image_url": URL, "detail": "low"})
+    response = server.openai.responses.create(model="m", input=given, max_output_tokens=1)
+    nodes = '[nodes.look]\nimages = "in/a.png"\nimage_detail = "low"\nprompt = "Well?"\n'
+    driver = support.answering()
+    support.run(support.write(tmp_path, nodes, {"a.png": saved(noise())}), driver)
+    options = ("--image", tmp_path / "in/a.png", "--image-detail", "low", "--max-tokens", 1)
+    ran = furca_json("run", "-m", folder, "--threads", 1, *options)
+    counts = chat["usage"]["prompt_tokens"], response.usage.input_tokens
+    assert {*counts, ran["usage"]["input_tokens"]} == {expected.usage.input_tokens}
+    assert driver.requests[0].messages[0].images == (low,)
+    part["image_url"]["detail"] = "lo"
+    refusal = server.post(CHAT, messages=user(part))
+    assert (refusal.status_code, "detail must be" in refusal.text) == (400, True)
+
+
+def test_an_image_in_a_tool_result_is_seen(server):
+    def reply(content):
+        call = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
+        messages = user({"type": "text", "text": "Look."})
+        messages += [{"role": "assistant", "content": [call]}]
+        messages += user({"type": "tool_result", "tool_use_id": "a", "content": content})
+        return server.post("/v1/messages", messages=messages, **GREEDY).json()["content"]
+
+    other = SOURCE | {"data": image(salt=1).url.partition(",")[2]}
+    first, second, again = (
+        reply([{"type": "image", "source": source}]) for source in (SOURCE, other, SOURCE)
+    )
+    assert first == again != second
 
 
 def test_a_bad_image_is_refused_before_a_stream_begins(server):

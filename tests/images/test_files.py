@@ -81,6 +81,16 @@ def test_a_photograph_is_turned_upright(kind):
         assert pixels(data).shape[0] == (50 if orientation < 5 else 90)
 
 
+def test_a_picture_of_low_detail_is_shrunk():
+    (file,) = files(furca.Image.of(saved(noise(2000, 1000)), detail="low"))
+    assert file.decode().size == (512, 256)
+
+
+def test_a_files_name_is_not_an_image():
+    with pytest.raises(furca.InvalidInputError, match="read_bytes"):
+        furca.Image.of("photo.jpg")
+
+
 def test_a_picture_is_known_by_its_pixels():
     changed = noise()
     changed.putpixel((89, 49), (1, 2, 3))

@@ -190,6 +190,35 @@ def test_a_snapshot_resumes_exactly(folder, model, encoded, tmp_path, state, eve
     assert len(encoded) == ({0: TILES, 4: TILES - 2, 18: 0}[events] if state else TILES)
 
 
+def test_low_detail_is_one_tile_with_its_own_key_and_is_saved(model, encoded, tmp_path):
+    low = [dataclasses.replace(image(), detail="low"), "What is it?"]
+    reply(model, ASKED)
+    assert answer(reply(model, low)) == plain(model, low) != plain(model, ASKED)
+    model.start(low, max_tokens=8, seed=1, ignore_eos=True, cache=False).save(tmp_path / "saved")
+    encoded.clear()
+    resumed = model.load_generation(tmp_path / "saved").run()
+    assert (len(encoded), answer(resumed)) == (1, plain(model, low))
+
+
+def test_a_snapshot_is_charged_for_the_files_that_it_keeps(folder):
+    padded = furca.Image.of(seeing.saved(seeing.noise()) + bytes(500_000))
+    budget = furca.Budget(retained_bytes=1_000_000)
+    with furca.load(folder, threads=1, memory="8MB", budget=budget) as model:
+        model.start(ASKED).snapshot().release()
+        with pytest.raises(furca.BudgetError, match="retained"):
+            model.start([padded, "What is it?"]).snapshot()
+
+
+def test_a_snapshot_within_an_image_is_refused_if_its_cost_is_unknown(model, monkeypatch):
+    generation = model.start(ASKED, max_tokens=8, seed=1, ignore_eos=True)
+    list(zip(range(4), generation, strict=False))
+    monkeypatch.setattr(model._host.backend, "held_bytes", lambda state: None)
+    with pytest.raises(furca.BudgetError, match="cannot tell"):
+        generation.snapshot()
+    assert model.memory().budget_used == furca.Cost()
+    assert answer(generation.run()) == plain(model, ASKED)
+
+
 def test_a_file_of_format_2_opens_and_continues(model):
     """The sample was saved three tokens into this reply, under numerics version 1."""
     assert read_sealed(SAMPLE, "snapshot").version == 2

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, Self
 import numpy as np
 
 from furca.core.errors import FurcaError, InvalidInputError
-from furca.core.messages import Image, Message
+from furca.core.messages import Detail, Image, Message
 from furca.core.units import format_bytes
 
 if TYPE_CHECKING:  # Pillow is imported with the first image, so that text starts no later.
@@ -22,6 +22,7 @@ MAX_IMAGES = 32
 MAX_BYTES = 40 * 1000**2  # of all files together, which then fit in a snapshot's header
 MAX_PIXELS = 64 * 1000**2
 MAX_SIDE = 32_768
+LOW_SIDE = 512  # to which a picture of low detail is shrunk, as at OpenAI
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _ORIENTATION = 0x0112
@@ -35,6 +36,7 @@ class ImageFile:
 
     data: bytes = field(repr=False)
     place: str
+    low_detail: bool
 
     @classmethod
     def checked(cls, image: Image, place: str) -> Self:
@@ -44,9 +46,10 @@ class ImageFile:
                 "data:image/TYPE;base64,DATA."
             )
         try:
-            file = cls(base64.b64decode(image.url.partition(",")[2] + "=="), place)
+            data = base64.b64decode(image.url.partition(",")[2] + "==")
         except ValueError:
             raise InvalidInputError(f"{place} is not whole base64. Send it again.") from None
+        file = cls(data, place, image.detail == "low")
         with file._opened() as bitmap:
             width, height = bitmap.size
             if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
@@ -57,12 +60,14 @@ class ImageFile:
         return file
 
     def decode(self) -> "Bitmap":
-        from PIL.Image import Transpose
+        from PIL.Image import Resampling, Transpose
 
         with self._opened() as bitmap:
             bitmap.load()
             orientation = _orientation(bitmap)
             rgb = _as_rgb(bitmap)
+        if self.low_detail:
+            rgb.thumbnail((LOW_SIDE, LOW_SIDE), Resampling.LANCZOS, reducing_gap=None)
         return rgb.transpose(Transpose(_TRANSPOSES[orientation])) if orientation else rgb
 
     @contextmanager
@@ -92,22 +97,28 @@ class Picture:
     width: int
     height: int
     digest: bytes
-    """Of the pixels, so that it changes if another decoder gives other ones."""
+    """Of the detail and the pixels, so that it changes if another decoder gives other ones."""
 
     @classmethod
     def of(cls, file: ImageFile) -> Self:
         bitmap = file.decode()
         digest = hashlib.sha256(struct.pack("<II", *bitmap.size))
         digest.update(bitmap.tobytes())
+        digest.update(b"low" if file.low_detail else b"")
         return cls(file, bitmap.width, bitmap.height, digest.digest())
 
+    @property
+    def held_bytes(self) -> int:
+        """Of the file, and of its base64 in the message."""
+        return len(self.file.data) * 7 // 3
 
-def read_image(stream: BinaryIO, name: str) -> Image:
+
+def read_image(stream: BinaryIO, name: str, detail: Detail = "auto") -> Image:
     """A user's file, for a message."""
     if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise InvalidInputError(f"{name} is over {format_bytes(MAX_BYTES)}. Shrink it.")
     try:
-        return Image.of(data)
+        return Image.of(data, detail)
     except InvalidInputError:
         raise _unknown_format(name) from None
 

@@ -16,7 +16,7 @@ from furca.core.errors import (
     FurcaError,
     InvalidInputError,
 )
-from furca.core.messages import Image, Message
+from furca.core.messages import Detail, Image, Message
 from furca.runtime.generation import Generation, Snapshot
 from furca.runtime.model import Model
 
@@ -33,7 +33,8 @@ Ctrl-C stops an answer. Start a message with // to send one that starts with /."
 class Commands(ABC):
     """Reads lines and obeys them, whatever the model."""
 
-    def __init__(self, images: tuple[Image, ...]) -> None:
+    def __init__(self, images: tuple[Image, ...], detail: Detail) -> None:
+        self._detail = detail
         self._images = images  # those that wait for the next message
 
     def _converse(self) -> None:
@@ -47,7 +48,7 @@ class Commands(ABC):
         converse(self._send, commands, help_text=_HELP, on_error=_explain)
 
     def _attach(self, name: str) -> None:
-        self._images += (typed_image(name),)
+        self._images += (typed_image(name, self._detail),)
         note("It goes with your next message.")
 
     def _take_back(self) -> None:
@@ -95,7 +96,7 @@ class Chat(Commands):
     def __init__(
         self, model: Model, options: RunOptions, save: Path | None, images: tuple[Image, ...]
     ) -> None:
-        super().__init__(images)
+        super().__init__(images, options.image_detail)
         self._model = model
         self._options = options
         self._save = save

@@ -16,7 +16,7 @@ class HostedChat(Commands):
     """An exchange that fails leaves the conversation as it was."""
 
     def __init__(self, driver: ChatDriver, options: RunOptions, images: tuple[Image, ...]) -> None:
-        super().__init__(images)
+        super().__init__(images, options.image_detail)
         self._driver = driver
         self._options = options
         self._turns: list[Message] = []  # questions and answers, alternating

@@ -8,7 +8,7 @@ from typing import cast
 from furca.cli.progress import ProgressBar
 from furca.core.constraints import Effort
 from furca.core.errors import InvalidInputError, UnsupportedError
-from furca.core.messages import Message
+from furca.core.messages import Detail, Message
 from furca.core.sampling import SamplingChanges
 from furca.drivers import ModelSpec
 from furca.runtime.generation import Generation
@@ -63,6 +63,7 @@ class RunOptions:
     max_tokens: int | None = None
     rules: ReplyOptions = field(default_factory=ReplyOptions)
     sampling: SamplingChanges = field(default_factory=SamplingChanges)
+    image_detail: Detail = "auto"
 
     @property
     def opening(self) -> list[Message]:

@@ -38,7 +38,8 @@ def run(
 ) -> None:
     text = "\n\n".join(part for part in (_piped_text(), prompt) if part and part.strip())
     chats = prompt is None and sys.stdin.isatty() and not as_json
-    question = Message("user", text, images=tuple(map(image_at, images)))
+    shown = tuple(image_at(path, options.image_detail) for path in images)
+    question = Message("user", text, images=shown)
     asks = bool(text or images) and not chats  # In a chat, the images wait for its first message.
     if not (asks or resume or chats):
         raise InvalidInputError("There is no prompt. Give one as an argument, or pipe it in.")

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast, get_args
 
 from furca.core.checks import flag, whole_number
 from furca.core.errors import InvalidInputError
 from furca.core.message_data import content_parts
-from furca.core.messages import Image, Message, Role, SignedThinking, Tool, ToolCall
+from furca.core.messages import Detail, Image, Message, Role, SignedThinking, Tool, ToolCall
 from furca.core.plain import (
     check_list,
     check_object,
@@ -54,12 +55,18 @@ def parse_tools(tools: Iterable[Tool | Mapping[str, Any]]) -> tuple[Tool, ...]:
     return tuple(by_name.values())
 
 
-def check_image_url(value: object, place: str) -> str:
-    if not _IMAGE_URL.fullmatch(url := check_text(value, place)):
+def parse_image(address: object, detail: object, place: str) -> Image:
+    if not _IMAGE_URL.fullmatch(url := check_text(address, place)):
         raise InvalidInputError(
             f"{place} must be an image's http(s) address, or data:image/TYPE;base64,DATA."
         )
-    return url
+    return Image(url, detail=parse_detail(detail, f"{place}.detail"))
+
+
+def parse_detail(value: object, place: str) -> Detail:
+    if value not in (None, *get_args(Detail)):
+        raise InvalidInputError(f"{place} must be auto, low, high or original, not {show(value)}.")
+    return cast(Detail, value or "auto")
 
 
 def parse_thinking(value: object, place: str) -> SignedThinking:
@@ -140,7 +147,7 @@ def _content(value: object, place: str) -> tuple[str, tuple[Image, ...]]:
             texts.append(part)
             length += len(part)
         else:
-            images.append(Image(part.url, length))
+            images.append(replace(part, text_before=length))
     return "".join(texts), tuple(images)
 
 
@@ -148,12 +155,13 @@ def _part(value: object, place: str) -> str | Image:
     if isinstance(value, str):
         return check_text(value, place)
     if isinstance(value, Image):
-        return Image(check_image_url(value.url, place))
+        return parse_image(value.url, value.detail, place)
     fields = check_object(value, place)
     kind = fields.get("type", "text")
     if kind == "image_url":
-        url = fields.get("image_url")
-        return Image(check_image_url(url.get("url") if isinstance(url, Mapping) else url, place))
+        given = fields.get("image_url")
+        image = given if isinstance(given, Mapping) else {**fields, "url": given}
+        return parse_image(image.get("url"), image.get("detail"), place)
     if not isinstance(kind, str) or kind not in _TEXT_PARTS:
         raise InvalidInputError(
             f"{place} is a part of type {show(kind)}, but only text and image_url are supported. "

@@ -53,7 +53,8 @@ def arguments_text(call: ToolCall) -> str:
 def _part_to_dict(part: str | Image) -> dict[str, Any]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    return {"type": "image_url", "image_url": {"url": part.url}}
+    detail = {} if part.detail == "auto" else {"detail": part.detail}
+    return {"type": "image_url", "image_url": {"url": part.url, **detail}}
 
 
 def _call_to_dict(call: ToolCall) -> dict[str, Any]:

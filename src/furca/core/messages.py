@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 from furca.core.errors import InvalidInputError
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+Detail: TypeAlias = Literal["auto", "low", "high", "original"]
 
 _IMAGE_HEADS = {
     "image/png": rb"\x89PNG",
@@ -61,17 +62,25 @@ class Image:
     url: str
     text_before: int = 0
     """How many characters of its message come before it."""
+    detail: Detail = "auto"
+    """OpenAI's setting. To a local model, `low` is quick and coarse, and the others are alike."""
 
     @classmethod
-    def of(cls, data: bytes) -> Self:
+    def of(cls, data: bytes, detail: Detail = "auto") -> Self:
         """From the bytes of an image file."""
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InvalidInputError(
+                f"Image.of takes a file's bytes, not {type(data).__name__}. "
+                "Give it Path(name).read_bytes()."
+            )
         for media_type, head in _IMAGE_HEADS.items():
             if re.match(head, data):
-                return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+                url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+                return cls(url, detail=detail)
         raise InvalidInputError("The image is not a PNG, JPEG, GIF or WebP file. Convert it.")
 
     def __repr__(self) -> str:
-        return f"Image({self.url!r:.60}, {self.text_before})"
+        return f"Image({self.url!r:.60}, {self.text_before}, {self.detail!r})"
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,7 @@ class Branching:
         sequence, state = slot.sequence, slot.state
         records = sequence.probes.recorder.records if sequence.probes else []
         captured = sequence.probes.recorder.held_bytes if sequence.probes else 0
+        pictures = {tile.picture for tile in sequence.origin.tiles.values()}
         items = len(sequence.tokens) + len(sequence.output) + len(sequence.turn) + len(records)
         lists = _POINTER_BYTES * items
         held = 0 if state is None else self._backend.held_bytes(state)
@@ -118,6 +119,6 @@ class Branching:
         return Cost(
             snapshots=snapshots,
             branches=branches,
-            retained_bytes=lists + held + captured,
+            retained_bytes=lists + held + captured + sum(each.held_bytes for each in pictures),
             copied_bytes=lists + copied,
         )

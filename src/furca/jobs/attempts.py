@@ -104,7 +104,7 @@ class Attempts:
         if not path:
             raise JobError("invalid_input", f"{self.node.key}.images names no file for this item.")
         with storage_errors("read", Path(path)), self.grants.open(path) as file:
-            return read_image(file, path)
+            return read_image(file, path, self.node.table.image_detail)
 
     def _check_output(self, output: Any, values: Mapping[str, Any], seed: int) -> None:
         node = self.node

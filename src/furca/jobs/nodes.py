@@ -26,7 +26,7 @@ _PROMPT_KEYS = (
     "split",
     "reduce",
 )
-_NEEDED_WITH = {"key": "over", "split": "reduce"}
+_NEEDED_WITH = {"key": "over", "split": "reduce", "image_detail": "images"}
 
 
 def digest_of(value: object) -> str:

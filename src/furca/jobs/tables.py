@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails
 
 from furca.core.constraints import Effort
+from furca.core.messages import Detail
 from furca.core.units import format_bytes, parse_bytes
 from furca.jobs.errors import JobError
 from furca.store.atomic import storage_errors
@@ -72,6 +73,7 @@ class NodeTable(_Table):
     prompt: str | None = None
     system: str | None = None
     images: Names = []
+    image_detail: Detail = "auto"
     examples: list[dict[str, Any]] = []
     block: str | None = None
     shape: SchemaSource = Field(default=None, alias="schema")

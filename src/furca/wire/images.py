@@ -2,7 +2,7 @@
 
 import base64
 
-from furca.core.conversation import check_image_url
+from furca.core.conversation import parse_image
 from furca.core.messages import Image
 from furca.wire.fields import Fields, blaming
 
@@ -19,7 +19,7 @@ def part_image(part: Fields) -> Image | None:
         case _:
             return None
     with blaming(part.place):
-        return Image(check_image_url(url, part.place))
+        return parse_image(url, part.get("detail"), part.place)
 
 
 def listed_images(fields: Fields) -> tuple[Image, ...]:

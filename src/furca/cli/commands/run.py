@@ -29,6 +29,7 @@ def run(
     seed: flags.Seed = None,
     stop: Annotated[list[str] | None, typer.Option(help="End at this text. Repeatable.")] = None,
     image: Annotated[list[Path] | None, typer.Option(help="Show this file. Repeatable.")] = None,
+    image_detail: Annotated[str | None, typer.Option(help="low is quick and coarse.")] = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON Schema for the reply.")] = None,
     reasoning: flags.Reasoning = None,
     save: Annotated[Path | None, typer.Option(help="Save the generation to this file.")] = None,
@@ -38,6 +39,7 @@ def run(
     """Answer a prompt or piped text. On a terminal with neither, chat."""
     from furca.cli import run as command
     from furca.cli.options import LoadOptions, RunOptions, reply_rules
+    from furca.core.conversation import parse_detail
 
     loading = LoadOptions(model, quant, threads, context, memory, disk_cache, speculate, draft)
     reply = RunOptions(
@@ -51,6 +53,7 @@ def run(
             "min_p": min_p,
             "seed": seed,
         },
+        image_detail=parse_detail(image_detail, "--image-detail"),
     )
     command.run(
         prompt, loading, reply, images=image or (), save=save, resume=resume, as_json=as_json

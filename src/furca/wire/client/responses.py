@@ -60,7 +60,7 @@ def _items(message: Message) -> Iterator[Json]:
 def _part(part: str | Image) -> Json:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+    return {"type": "input_image", "image_url": part.url, "detail": part.detail}
 
 
 def _reply_item(part: str | ToolCall | SignedThinking) -> Json:

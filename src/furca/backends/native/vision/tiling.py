@@ -20,7 +20,7 @@ _BORDER = "<fake_token_around_image>"
 class Tiling:
     tile_size: int
     longest_edge: int
-    """Every picture is first scaled to this, up or down."""
+    """Every picture is first scaled to this, up or down. One of low detail is one tile."""
     splits: bool
 
     def lay_out(self, picture: Picture, tile_tokens: int) -> Iterator[str | Tile]:
@@ -50,7 +50,8 @@ class Tiling:
         return [*parts, np.asarray(filled.resize((size, size), Resampling.LANCZOS))]
 
     def _scaled(self, picture: Picture) -> tuple[int, int]:
-        width, height = _fitted(picture.width, picture.height, self.longest_edge)
+        longest = self.tile_size if picture.file.low_detail else self.longest_edge
+        width, height = _fitted(picture.width, picture.height, longest)
         if picture.width >= picture.height:
             return width, max(height + height % 2, 1)
         return max(width + width % 2, 1), height
