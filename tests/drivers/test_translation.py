@@ -137,6 +137,14 @@ def test_an_image_is_passed_on_in_its_place(server, provider, model):
     assert GIF in str(provider.bodies[len(PICTURED)])
 
 
+@pytest.mark.parametrize("model", HOSTED)
+def test_an_images_detail_is_passed_on_where_the_protocol_has_one(server, provider, model):
+    provider.answer(Streamed(events(model, "A dot.")))
+    image = {"type": "image_url", "image_url": {"url": URL, "detail": "low"}}
+    assert server.post(model=model, messages=showing(image)).status_code == 200
+    assert ('"detail": "low"' in json.dumps(provider.bodies[-1])) == (model != "anthropic")
+
+
 def test_signed_thinking_returns_only_with_the_reply_that_it_led_to(server, provider):
     provider.answer(Streamed(events("anthropic", Message("assistant", "Yes.", "Hm."))))
     server.post(model="anthropic")

@@ -17,7 +17,10 @@ from tests.embeddings.support import CONTEXT, WIDTH, letters, modules, tensors, 
 # Around a page, a segment and a step, then more short texts than one step takes.
 TEXTS = [letters(n, n) for n in (5, 30, 31, 298, 0, 254, 255, 100, 101, *[1, 2] * 20)]
 # People store vectors. A change that alters a bit raises the version and adds a row.
-PINNED = {1: {"q8": "12d608a336cd022e", "q4": "8ed3ec5019f389d7", "bf16": "0a8eef6da3ce2639"}}
+PINNED = {
+    1: {"q8": "12d608a336cd022e", "q4": "8ed3ec5019f389d7", "bf16": "0a8eef6da3ce2639"},
+    2: {"q8": "33c3d5bfde8431e9", "q4": "08299131c8723abb", "bf16": "2e6bc0f9241409f4"},
+}
 
 
 @pytest.mark.parametrize("quant", QUANTS)
