@@ -10,6 +10,7 @@ import ollama
 import openai
 import pytest
 
+import furca
 from furca.drivers import open_driver
 from furca.jobs import Job
 from tests.backends.support import assert_same_bits
@@ -24,7 +25,8 @@ LONG = letters(CONTEXT)
 
 @pytest.fixture(scope="module")
 def server(encoder_folder, tiny_folder):
-    with command_line("-m", encoder_folder, "-m", tiny_folder, "--context", 512) as server:
+    flags = ("--context", 512, "--speculate")
+    with command_line("-m", encoder_folder, "-m", tiny_folder, *flags) as server:
         yield server
 
 
@@ -152,3 +154,12 @@ def test_the_command_line(encoder_folder):
     assert (shown["dimensions"], shown["pooling"], shown["context"]) == (WIDTH, "mean", CONTEXT)
     refused = furca("run", "-m", encoder_folder, "Hi")
     assert refused.returncode and "is an embedding model" in refused.stderr
+
+
+def test_it_neither_speculates_nor_drafts(encoder_folder, tiny_folder):
+    for speculate in (True, tiny_folder):
+        with pytest.raises(furca.InvalidInputError, match="cannot speculate"):
+            furca.load(encoder_folder, speculate=speculate)
+    with pytest.raises(furca.InvalidInputError, match="cannot draft"):
+        furca.load(tiny_folder, memory="8MB", speculate=encoder_folder)
+    furca.load(encoder_folder, speculate=False).close()

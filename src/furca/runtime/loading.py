@@ -36,7 +36,7 @@ def load(
     `disk_cache` keeps that cache across restarts; a size sets its cap.
     `dialect` overrides the markup of calls and reasoning that the template suggests.
     `speculate` is on by default if the backend is exact. A small model given here drafts too.
-    An embedding model keeps no state and drafts nothing. `context` can only lower its limit.
+    An embedding model keeps no state and cannot speculate. `context` can only lower its limit.
     """
     store, budget = block_store(disk_cache), checked_budget(budget)
     check_speculate(speculate)
@@ -61,8 +61,10 @@ def load(
         return Model(speculating_host(loaded, budget, store, dialect, speculate, load_draft))
     from furca.runtime.embedding import EmbeddingModel
 
-    if dialect is not None:
-        raise InvalidInputError(f"{model} is an embedding model, so it has no dialect. Drop that.")
+    if dialect is not None or speculate:
+        loaded.close()
+        lacking = "has no dialect" if dialect is not None else "cannot speculate"
+        raise InvalidInputError(f"{model} is an embedding model, so it {lacking}. Drop that.")
     return EmbeddingModel(loaded)
 
 

@@ -28,8 +28,9 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
             f"{config.model} has a context of at most {summary['context']:,} tokens, "
             f"not {config.context:,}. Lower --context."
         )
-    if isinstance(config.speculate, str) and not embeds(summary):
-        fetch(config.speculate, progress=progress)
+    speculate = None if embeds(summary) else config.speculate  # One flag is for all the models.
+    if isinstance(speculate, str):
+        fetch(speculate, progress=progress)
     card = ModelCard(
         name=config.model,
         created=time.time(),
@@ -53,7 +54,7 @@ def offer(config: ModelConfig, progress: Progress | None = None) -> Offer:
             disk_cache=config.disk_cache,
             budget=Budget(**config.budget or {}),
             dialect=config.dialect,
-            speculate=config.speculate,
+            speculate=speculate,
             download=False,
         )
 
