@@ -8,7 +8,7 @@ Each row compares a measured ratio with the one that attention requires, and pas
     counts as four with weights, in int8, as in every vector unit.
   6 to 64 streams of 128 tokens: 1, for each token's attention is the same.
   Memory: the process's growth from the small case to the large, against the added tokens' keys and
-    values in half precision. It is measured once, since it is never given back.
+    values at 16 bits a number. It is measured once, since it is never given back.
 """
 
 import argparse

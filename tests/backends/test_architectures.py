@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error::furca.FurcaWarning")
 TOKENS = tiny.tokens(150)
 
 # The root mean square of the error, over that of the logits. The weights are exact in bf16, so
-# there only the half-precision keys and values differ.
+# there only attention's 16-bit integers differ.
 TOLERANCES = {"bf16": 0.003, "q8": 0.1}
 
 BASE = {
