@@ -99,7 +99,7 @@ def test_furca_isa_chooses_the_kernels_or_says_why_not(tiny_folder, monkeypatch)
 def test_a_model_too_large_for_memory_gets_the_arithmetic(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 2 * 10**9)
     shape = {"hidden_size": 4096, "intermediate_size": 16384, "num_hidden_layers": 38}
-    sums = r"needs 8.4 GB .*8.2 GB of weights \+ 10.0 MB of state \+ 150.0 MB .* but 2.0 GB"
+    sums = r"needs 8.4 GB .*8.2 GB of weights \+ 10.6 MB of state \+ 150.0 MB .* but 2.0 GB"
     with pytest.raises(furca.MemoryLimitError, match=sums):
         furca.load(tiny.write_model(tmp_path, **shape))
 
@@ -121,7 +121,7 @@ def test_a_model_too_large_for_memory_is_not_downloaded(tiny_folder, tmp_path, m
 
 def test_the_context_shrinks_to_the_memory_given(tiny_folder):
     loaded = load_native(tiny_folder, memory_bytes=100_000)
-    assert (loaded.facts.context, loaded.backend.capacity_bytes) == (192, 192 * 512)
+    assert (loaded.facts.context, loaded.backend.capacity_bytes) == (160, 160 * 544)
 
 
 @pytest.mark.parametrize("function", ["pack", "create_program"])

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from furca import ModelFileError, StorageError
-from furca.backends.native import packing, program
+from furca.backends.native import program, sources
 from furca.backends.native.loader import load_native
 from tests import tiny
 from tests.backends.support import assert_same_bits, logits_of, native
@@ -107,7 +107,7 @@ def test_packing_holds_little_as_floats_and_chunks_change_no_bit(tmp_path, monke
     weights = tiny.tensors(tiny.CONFIG | changes)
     folders = [tiny.write_model(tmp_path / name, weights=weights, **changes) for name in "ab"]
     usual = load(folders[0])
-    monkeypatch.setattr(packing, "_CHUNK_FLOATS", 1 << 16)
+    monkeypatch.setattr(sources, "_CHUNK_FLOATS", 1 << 16)
     tracemalloc.start()
     try:
         backend = native(folders[1])

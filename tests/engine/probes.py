@@ -8,8 +8,8 @@ from concurrent.futures import Future
 import furca
 from furca.backends.pages import PAGE_TOKENS
 
-# Two layers of two heads of 32, keys and values, in halves.
-TINY_PAGE_BYTES = 2 * 2 * 32 * 2 * 2 * PAGE_TOKENS
+# Two layers of two heads of 32, keys and values, each in 16 bits with a scale.
+TINY_PAGE_BYTES = 2 * 2 * 2 * (32 * 2 + 4) * PAGE_TOKENS
 # Only ever reached by a test that has already failed.
 PATIENCE_SECONDS = 120
 

@@ -5,7 +5,14 @@ import pytest
 import furca
 from furca import Budget, BudgetError, Cost
 from tests import tiny
-from tests.engine.probes import TINY_PAGE_BYTES, Steps, answer, assert_all_returned, start
+from tests.engine.probes import (
+    TINY_PAGE_BYTES,
+    Steps,
+    answer,
+    assert_all_returned,
+    load_tiny,
+    start,
+)
 
 
 def begun(**limits):
@@ -116,8 +123,9 @@ def test_a_restore_whose_copy_fails_changes_nothing(failing_copy):
 @pytest.mark.parametrize(("length", "done"), [(1, 0), (31, 1), (32, 1), (33, 3), (200, 0)])
 @pytest.mark.parametrize("predictions", [0, 1, 2, 40])
 def test_an_estimate_allocates_nothing_and_bounds_what_follows(
-    tiny_model, length, done, predictions
+    tiny_folder, length, done, predictions
 ):
+    tiny_model = load_tiny(tiny_folder, speculate=False)  # An estimate leaves out drafts.
     generation = start(tiny_model, tiny.tokens(length), 60)
     for _ in range(done):
         generation.step()
@@ -132,6 +140,7 @@ def test_an_estimate_allocates_nothing_and_bounds_what_follows(
     assert steps.tokens == estimate.input_tokens
     growth = tiny_model.memory().used_bytes - before.used_bytes
     assert growth <= estimate.growth_bytes <= growth + TINY_PAGE_BYTES
+    tiny_model.close()
 
 
 def test_an_estimate_stops_at_the_token_limit(tiny_model):
