@@ -23,6 +23,7 @@ every_style = pytest.mark.parametrize("style", STYLES)
 @seeded
 @given(text=texts, add_special=st.booleans())
 @example(text="a:\n\n1. b   2", add_special=False)
+@example(text="if a:\n\n    <td>b</td>", add_special=True)
 @example(text=SEAL + "a", add_special=False)
 def test_tokens_and_text_match_transformers(style, text, add_special):
     both = pair(style)
@@ -36,6 +37,7 @@ def test_tokens_and_text_match_transformers(style, text, add_special):
 @seeded
 @given(text=texts)
 @example(text="> the")
+@example(text="<td>a</td>")
 def test_plain_text_is_tokenised_as_if_markup_did_not_exist(style, text):
     both = pair(style)
     assert both.ours.encode_plain(text) == both.without_markup.encode(text).ids
@@ -59,6 +61,20 @@ def test_merges_cannot_rebuild_a_control_token_from_plain_text():
     tokenizer = Tokenizer(inner.to_str(), {"bos_token": "<s>"})
     assert tokenizer.encode("<s>") == [4]
     assert tokenizer.encode_plain("<s>s") == [0, 1, 2, 1]
+
+
+def test_a_lone_html_tag_among_the_added_tokens_is_markup():
+    config = {"added_tokens_decoder": {"258": {"content": "</s>", "special": False}}}
+    assert Tokenizer(byte_tokenizer().definition, config).encode_plain("</s>") == [*b"</s>"]
+
+
+@pytest.mark.parametrize("file_adds_it", [False, True])
+def test_gemma_s_raw_text_always_begins_with_one_bos(file_adds_it):
+    definition = json.loads(pair("gemma3").ours.definition)
+    definition |= {} if file_adds_it else {"post_processor": None}
+    config = {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>"}
+    tokenizer = Tokenizer(json.dumps(definition), config)
+    assert tokenizer.encode("the", add_special=True) == tokenizer.encode("<s>the")
 
 
 def test_tokens_that_only_the_configuration_lists_are_added():

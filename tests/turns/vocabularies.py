@@ -20,7 +20,9 @@ from furca.turns.tokenizer import Tokenizer
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTROL = ["<s>", "</s>", "<unk>", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "[INST]"]
 MARKUP = ["<tool_call>", "</tool_call>", "<tool_response>", "<think>", "</think>"]
+GEMMA_TEXT = ["▁▁", "▁▁▁▁", "\n\n", "<blockquote>", "<td>", "</td>"]
 STYLES = [
+    "gemma3",
     "smollm2",
     "llama2",
     "llama2_legacy",
@@ -41,7 +43,7 @@ class Pair:
     ours: Tokenizer
     theirs: Any
     without_markup: Any
-    """transformers' pipeline with no added tokens, so that all text is plain text."""
+    """transformers' pipeline with no markup tokens, so that all text is plain text."""
 
 
 @functools.cache
@@ -53,8 +55,8 @@ def pair(style: str) -> Pair:
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
         (folder / "config.json").write_text(json.dumps({"model_type": config["model_type"]}))
         theirs = AutoTokenizer.from_pretrained(folder)
-    bare = {**json.loads(theirs.backend_tokenizer.to_str()), "added_tokens": []}
-    bare["post_processor"] = None
+    bare = {**json.loads(theirs.backend_tokenizer.to_str()), "post_processor": None}
+    bare["added_tokens"] = [each for each in bare["added_tokens"] if each["content"] in GEMMA_TEXT]
     return Pair(
         Tokenizer(definition, config), theirs, tokenizers.Tokenizer.from_str(json.dumps(bare))
     )
@@ -73,6 +75,10 @@ def _files(style: str) -> tuple[str, dict[str, Any]]:
         inner = _byte_level()
         inner.normalizer = normalizers.NFC()
         config |= {"tokenizer_class": "Qwen2Tokenizer", "model_type": style, "bos_token": None}
+    elif style == "gemma3":
+        inner = _gemma()
+        config |= {"tokenizer_class": "GemmaTokenizer", "model_type": "gemma3_text"}
+        config |= dict.fromkeys(("unk_token", "pad_token", "mask_token"), "<unk>")
     elif style == "llama3":
         inner = _byte_level()
         config |= {"tokenizer_class": "PreTrainedTokenizerFast", "model_type": "llama"}
@@ -133,4 +139,22 @@ def _sentencepiece(*, prepend_in_normalizer: bool) -> Any:
             decoders.Strip(" ", 1, 0),
         ]
     )
+    return inner
+
+
+def _gemma() -> Any:
+    model = json.loads(_sentencepiece(prepend_in_normalizer=True).to_str())["model"]
+    vocabulary, merges = model["vocab"], [tuple(merge) for merge in model["merges"]]
+    for piece in GEMMA_TEXT:
+        vocabulary.setdefault(piece, len(vocabulary))
+    merges += [("▁", "▁"), ("▁▁", "▁▁")]
+    inner = tokenizers.Tokenizer(
+        models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    inner.normalizer = normalizers.Replace(" ", "▁")
+    inner.pre_tokenizer = splitters.Split(" ", "merged_with_previous")
+    inner.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
+    inner.add_tokens([AddedToken(text, normalized=False) for text in GEMMA_TEXT])
     return inner

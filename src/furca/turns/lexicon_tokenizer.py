@@ -8,7 +8,7 @@ from furca.backends.seam import Lexicon
 from furca.core.plain import check_text
 from furca.turns.seals import SEAL
 from furca.turns.tokenizer import SHORT_TEXT_CHARACTERS, Tokenizer
-from furca.turns.tokenizer_files import is_bracketed
+from furca.turns.tokenizer_files import bracketed_markup
 
 # llama.cpp splits some vocabularies' words by a regex that recurses on each character, so a run
 # of many thousands would overflow its stack.
@@ -31,9 +31,7 @@ class LexiconTokenizer(Tokenizer):
             for token, text in self._added.items()
             if token in lexicon.control or text in lexicon.named.values()
         )
-        self.markup_spellings = self.control_spellings.union(
-            filter(is_bracketed, self._added.values())
-        )
+        self.markup_spellings = self.control_spellings | bracketed_markup(self._added.values())
         self._ids = {text: token for token, text in self._added.items()}
         self._lengths = {len(text) for text in self.markup_spellings}
         self._firsts = {text[0] for text in self.markup_spellings}

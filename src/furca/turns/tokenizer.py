@@ -15,7 +15,7 @@ from furca.core.errors import InvalidInputError, ModelFileError
 from furca.core.plain import check_text
 from furca.turns import tokenizer_files
 from furca.turns.seals import SEAL, Sealer, escape, unseal
-from furca.turns.tokenizer_files import SPACE_SIGN, steps
+from furca.turns.tokenizer_files import SPACE_SIGN, bracketed_markup, steps
 
 # Byte-level vocabularies spell a visible Latin-1 byte as itself, and the rest from U+0100 up.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -55,9 +55,7 @@ class Tokenizer:
         self.control_spellings: frozenset[str] = frozenset(
             entry.content for entry in added.values() if entry.special or entry.content in named
         )
-        self.markup_spellings = (
-            tokenizer_files.markup_spellings(self._inner) | self.control_spellings
-        )
+        self.markup_spellings = self.control_spellings | bracketed_markup(self._added.values())
         self.size: int = max(self._inner.get_vocab_size(False), max(added, default=-1) + 1)
 
         decoding = steps(self._inner.decoder)
@@ -109,8 +107,10 @@ class Tokenizer:
 
     def token_bytes(self, token: int) -> bytes:
         """What a token stands for. Empty for an id with no token: models pad their vocabulary."""
-        if token in self._added:
-            return self._added[token].encode()
+        if (added := self._added.get(token)) is not None:
+            # Gemma 3's runs of spaces are added tokens, spelled as the other pieces are.
+            is_literal = self._byte_level or added in self.markup_spellings
+            return (added if is_literal else added.replace(SPACE_SIGN, " ")).encode()
         piece: str | None = self._inner.id_to_token(token) if 0 <= token < 2**32 else None
         if piece is None:
             return b""

@@ -1,11 +1,11 @@
 """Reads a tokenizer's definition and configuration as transformers' AutoTokenizer does."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, decoders, pre_tokenizers
+from tokenizers import AddedToken, decoders, pre_tokenizers, processors
 
 SPACE_SIGN = "▁"
 
@@ -19,6 +19,12 @@ _DEFAULT_TOKENS = {
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "special")
 # For these, transformers disregards the class that the configuration names.
 _FAMILY_OF_MODEL_TYPE = {"mistral": "TokenizersBackend", "qwen2": "Qwen2Tokenizer"}
+# Gemma 3 lists these among its added tokens, but reads and writes them as ordinary text.
+_HTML_ELEMENTS = """
+    a b bbox blockquote body caption code div em footer h1 h2 h3 h4 h5 h6 html i iframe img li s
+    span strong sub sup table tbody td tfoot th thead tr u ul
+    """.split()  # noqa: SIM905
+_HTML_TAGS = frozenset(f"<{end}{name}>" for name in _HTML_ELEMENTS for end in ("", "/"))
 
 
 def load(definition: str, config: Mapping[str, Any]) -> tuple[Any, dict[str, str]]:
@@ -36,19 +42,19 @@ def load(definition: str, config: Mapping[str, Any]) -> tuple[Any, dict[str, str
     known = {name: text for name, text in defaults if tokenizer.token_to_id(text) is not None}
     named = _named_tokens({**known, **config})
     _add_missing_tokens(tokenizer, config, named)
+    if family == "GemmaTokenizer" and "bos_token" in named:
+        _begin_with(tokenizer, named["bos_token"])
     # Each thread would keep its own 10,000 words, so that memory grew over a long job.
     if resize_cache := getattr(tokenizer.model, "_resize_cache", None):
         resize_cache(0)
     return tokenizer, named
 
 
-def markup_spellings(tokenizer: Any) -> frozenset[str]:
-    added = tokenizer.get_added_tokens_decoder().values()
-    return frozenset(token.content for token in added if _is_markup(token))
-
-
-def is_bracketed(spelling: str) -> bool:
-    return (spelling[:1], spelling[-1:]) in (("<", ">"), ("[", "]"))
+def bracketed_markup(added: Iterable[str]) -> frozenset[str]:
+    """The spellings of added tokens that are markup even if they are not flagged as special."""
+    bracketed = frozenset(filter(_is_bracketed, added))
+    # Without the rest of HTML, a tag such as </s> or <code> has a meaning of the model's own.
+    return bracketed - _HTML_TAGS if "<blockquote>" in bracketed else bracketed
 
 
 def steps(stage: Any) -> list[dict[str, Any]]:
@@ -70,9 +76,13 @@ def _flatten(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from _flatten(inner)
 
 
+def _is_bracketed(spelling: str) -> bool:
+    return (spelling[:1], spelling[-1:]) in (("<", ">"), ("[", "]"))
+
+
 def _is_markup(token: Any) -> bool:
     # Qwen's <tool_call> and DeepSeek's role markers are not flagged as special.
-    return bool(token.special) or is_bracketed(token.content)
+    return bool(token.special) or _is_bracketed(token.content)
 
 
 def _with_literal_markup(definition: str) -> str:
@@ -97,6 +107,13 @@ def _follow_family(tokenizer: Any, family: str, config: Mapping[str, Any]) -> No
         tokenizer.decoder = decoders.Sequence(
             [decoders.ByteFallback(), decoders.Metaspace(SPACE_SIGN, scheme)]
         )
+
+
+def _begin_with(tokenizer: Any, bos: str) -> None:
+    """Gemma writes nonsense without this token, which some of its files leave to the template."""
+    if not tokenizer.num_special_tokens_to_add(is_pair=False):
+        first = [("bos", tokenizer.token_to_id(bos))]
+        tokenizer.post_processor = processors.TemplateProcessing("bos $A", special_tokens=first)
 
 
 def _named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
