@@ -88,6 +88,8 @@ GPT_OSS["quantization_config"] = {"modules_to_not_convert": ["lm_head"], "quant_
 GPT_OSS["rope_scaling"] = {"beta_fast": 32.0, "beta_slow": 1.0, "factor": 32.0, "truncate": False}
 GPT_OSS["rope_scaling"] |= {"original_max_position_embeddings": 4096, "rope_type": "yarn"}
 QWEN_SMALL = {"intermediate_size": 3584, "linear_num_value_heads": 16}
+QWEN_27B = {"intermediate_size": 17408, "linear_num_value_heads": 48, "output_gate_type": "swish"}
+QWEN_27B |= {"partial_rotary_factor": 0.25}
 QWEN_35B = {"linear_num_value_heads": 32, "num_experts": 256, "num_experts_per_tok": 8}
 QWEN_35B |= {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512}
 
@@ -108,6 +110,12 @@ PUBLISHED = {
         qwen3_5("qwen3_5_moe", "Qwen3_5Moe", False, 2048, 40, 16, 2, 256, **QWEN_35B),
         262144,
         34.66,
+    ),
+    "Qwen3.6 27B": (
+        qwen3_5("qwen3_5", "Qwen3_5", False, 5120, 64, 24, 4, 256, **QWEN_27B)
+        | {"language_model_only": False},
+        262144,
+        26.90,
     ),
     "Gemma 3 270M": (GEMMA_270M, 32768, 0.27),
     "Gemma 3 4B": (wrapper("gemma3", "Gemma3", GEMMA_4B, mm_tokens_per_image=256), 131072, 3.88),
@@ -202,3 +210,11 @@ def test_the_text_config_s_stop_token_counts_beside_the_others(tmp_path):
         for token, reason in [(7, "stop"), (8, "stop"), (257, "stop"), (9, "length")]:
             run = model.start("Hi", max_tokens=2, temperature=0, logit_bias={token: 100}).run()
             assert run.finish_reason == reason
+
+
+def test_the_tokens_that_a_publisher_suppresses_are_not_written(tmp_path):
+    write_family(tmp_path, "gemma4")
+    others = [token for token in range(tiny.VOCABULARY + 1) if token != 65]
+    (tmp_path / "generation_config.json").write_text(json.dumps({"suppress_tokens": others}))
+    with furca.load(tmp_path, threads=1, memory="8MB") as model:
+        assert model.start("Hi", max_tokens=4).run().text == "AAAA"

@@ -43,7 +43,9 @@ _PLACES = {
 _OTHER_MEDIA = """
     audio_tower embed_audio embed_vision multi_modal_projector vision_embedder vision_tower visual
     """.split()  # noqa: SIM905
-_MEDIA_OPTION = re.compile(r"(audio|vision)_config|\w+_token_(id|index)|\w+_tokens_per_image")
+_MEDIA_OPTION = re.compile(
+    r"(audio|vision)_config|\w+_token_(id|index)|\w+_tokens_per_image|language_model_only"
+)
 
 # Options of related architectures, which would change the result if they were on.
 _MUST_BE_OFF = (

@@ -36,9 +36,9 @@ _UNAPPLIED = {
     "penalty_alpha": 0,
     "sequence_bias": [],
     "stop_strings": [],
-    "suppress_tokens": [],
     "typical_p": 1,
 }
+_SUPPRESSING_BIAS = -1000
 
 
 class TextFacts:
@@ -100,10 +100,17 @@ def _sampling(generation: dict[str, Any], vocabulary_size: int) -> Sampling:
         settings["temperature"] = 0
     if settings["top_k"] == -1:  # how some publishers write "off"
         settings["top_k"] = 0
+    if suppressed := _token_ids(generation, "suppress_tokens"):
+        known = sorted(token for token in suppressed if token < vocabulary_size)
+        settings["logit_bias"] = dict.fromkeys(known, _SUPPRESSING_BIAS)
     return Sampling().changed(settings, vocabulary_size)
 
 
 def _stop_ids(config: dict[str, Any]) -> frozenset[int]:
-    ids = config.get("eos_token_id")
+    return _token_ids(config, "eos_token_id")
+
+
+def _token_ids(config: dict[str, Any], key: str) -> frozenset[int]:
+    ids = config.get(key)
     listed = ids if isinstance(ids, list) else [] if ids is None else [ids]
-    return frozenset(whole_number("eos_token_id", token, 0) for token in listed)
+    return frozenset(whole_number(key, token, 0) for token in listed)
