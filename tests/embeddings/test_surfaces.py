@@ -91,6 +91,7 @@ def test_a_long_text_is_cut_only_on_request(server, encoder):
         ("/api/embed", {"input": "a", "truncate": "yes"}, "truncate must be"),
         ("/api/embed", {"input": "a", "prompt_name": "x"}, "no prompt 'x'"),
         ("/api/embed", {"prompt": "a"}, "Give input"),
+        ("/api/embed", {"input": "a", "images": ["R0lGODlh"]}, "reads only text"),
         ("/api/embeddings", {"input": "a"}, "Give prompt"),
     ],
 )

@@ -118,6 +118,7 @@ def _texts(body: Fields) -> list[str]:
 
 
 def _request(body: Fields, texts: list[str]) -> EmbedRequest:
+    body.refuse({"images": "An embedding model reads only text."})
     return EmbedRequest(tuple(texts), body.flag("truncate"), body.text("prompt_name") or None)
 
 
