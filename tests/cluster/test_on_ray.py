@@ -362,7 +362,7 @@ def test_sigterm_drains_and_a_second_signal_ends_everything(server):
     body = {"model": "m", "messages": STORY, "stream": True, "ignore_eos": True}
     with server.http.stream("POST", CHAT, json=body) as reply:
         lines = reply.iter_lines()
-        assert next(lines) and files.exists()
+        assert next(lines) and files.exists() and not files.parent.stat().st_mode & 0o077
         server.process.terminate()
         until(lambda: server.http.get("/health").status_code == 503)
         with pytest.raises(openai.InternalServerError, match="shutting down"):
@@ -371,6 +371,6 @@ def test_sigterm_drains_and_a_second_signal_ends_everything(server):
         assert "shutting down" in frames("\n".join(lines))[-1]["error"]["message"]
     assert server.process.wait(120) == 0 and "Traceback" not in server.log
     until(lambda: not server.family())
-    assert not files.exists()
+    assert not files.parent.exists()
     with pytest.raises(httpx.ConnectError):
         server.http.get("/health")

@@ -115,7 +115,7 @@ def _own_options(folder: str, replicas: int) -> dict[str, Any]:
         "num_cpus": replicas,
         "num_gpus": 0,
         "resources": {"TPU": 0},  # Ray would ask a metadata address about any that it found.
-        "_temp_dir": folder,
+        "_temp_dir": f"{folder}/ray",  # Ray opens its own folder to every user.
     }
 
 
