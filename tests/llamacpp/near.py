@@ -1,5 +1,7 @@
 """llama.cpp is not exact, so its results are compared within a tolerance."""
 
+import atexit
+
 import numpy as np
 
 import furca
@@ -42,6 +44,7 @@ def backend(kind, folder, capacity_tokens):
         files.write_tiny(path, files.KINDS[kind])
     if kind not in _witnesses:
         _witnesses[kind] = _opened(path, capacity_tokens)
+        atexit.register(_witnesses[kind].close)
     made = _opened(path, capacity_tokens)
     made.witness = _witnesses[kind]
     return made
