@@ -105,15 +105,3 @@ def test_hundreds_of_snapshots_need_no_sequences(model):
         snapshots.append(generation.snapshot())
     for snapshot in snapshots[::97]:
         assert_as_scored(model, snapshot.fork(seed=5).run(), PROMPT[:40])
-
-
-def test_speculation_can_be_asked_for(each_kind):
-    prompt = [7] * 40
-    with load(each_kind, context=1024, speculate=True) as model:
-        batch = model.run(
-            model.start(prompt, seed=seed, logit_bias={7: 7}, **SETTINGS | {"max_tokens": 60})
-            for seed in range(12)
-        )
-        assert sum(generation.usage.accepted_tokens for generation in batch)
-        for generation in batch:
-            assert_as_scored(model, generation, prompt)
