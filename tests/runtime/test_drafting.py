@@ -6,6 +6,7 @@ import random
 import pytest
 
 import furca
+from furca.backends.native.backend import NativeBackend
 from furca.testing import scripted
 from tests import tiny
 from tests.families import write_family
@@ -162,6 +163,23 @@ def test_a_named_draft_model_is_closed_with_its_model_and_a_given_one_is_not(tin
     with load(tiny_folder) as given:
         load(tiny_folder, speculate=given).close()
         given.check()
+
+
+def test_a_load_that_fails_closes_what_it_had_opened(tiny_folder, tmp_path, monkeypatch):
+    made, closed, init, close = [], [], NativeBackend.__init__, NativeBackend.close
+    monkeypatch.setattr(
+        NativeBackend, "__init__", lambda self, *a, **k: made.append(self) or init(self, *a, **k)
+    )
+    monkeypatch.setattr(NativeBackend, "close", lambda self: closed.append(self) or close(self))
+    for options, opened in (
+        ({"speculate": tmp_path}, 1),
+        ({"dialect": "unheard of"}, 1),
+        ({"speculate": tiny_folder, "dialect": "unheard of"}, 2),
+    ):
+        made.clear()
+        with pytest.raises(furca.FurcaError):
+            furca.load(tiny_folder, threads=1, memory="8MB", **options)
+        assert list(map(closed.count, made)) == [1] * opened
 
 
 def test_another_vocabulary_is_refused(tiny_folder, smol_135m):

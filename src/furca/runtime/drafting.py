@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
 
 from furca.backends.seam import Loaded, Logits, Work
@@ -43,25 +43,32 @@ def speculating_host(
     load_draft: Callable[[str | os.PathLike[str]], Model],
 ) -> Host:
     """A draft model that is loaded here is closed with the host. One that was given is not."""
-    if speculate is None or isinstance(speculate, bool):
-        on = loaded.backend.abilities.exact if speculate is None else speculate
-        return Host(loaded, budget, store, dialect, Speculation() if on else None)
-    draft = speculate if isinstance(speculate, Model) else load_draft(speculate)
-    if draft.embeds:
-        raise InvalidInputError(f"{draft.name} is an embedding model, so it cannot draft.")
-    draft.check()
-    speculation = Speculation(
-        lambda sequence: _Drafter(draft._host, sequence),
-        None if draft is speculate else draft.close,
-    )
-    host = Host(loaded, budget, store, dialect, speculation)
-    if difference := _difference(host, draft._host):
+    with ExitStack() as on_failure:  # Nothing else would free llama.cpp's weights.
+        on_failure.callback(loaded.backend.close)
+        if speculate is None or isinstance(speculate, bool):
+            on = loaded.backend.abilities.exact if speculate is None else speculate
+            draft, speculation = None, Speculation() if on else None
+        elif isinstance(speculate, Model):
+            draft, speculation = speculate, _drafted_by(speculate, None)
+        else:
+            draft = on_failure.enter_context(load_draft(speculate))
+            speculation = _drafted_by(draft, draft.close)
+        host = Host(loaded, budget, store, dialect, speculation)
+        on_failure.pop_all()
+    if draft and (difference := _difference(host, draft._host)):
         host.loop.close()
         raise InvalidInputError(
             f"{draft.name} cannot draft for {host.facts.identity.name}, because their vocabularies "
             f"differ: {difference}. Use a smaller model of the same family."
         )
     return host
+
+
+def _drafted_by(draft: Model, close: Callable[[], None] | None) -> Speculation:
+    if draft.embeds:
+        raise InvalidInputError(f"{draft.name} is an embedding model, so it cannot draft.")
+    draft.check()
+    return Speculation(lambda sequence: _Drafter(draft._host, sequence), close)
 
 
 def _difference(host: Host, draft: Host) -> str | None:
