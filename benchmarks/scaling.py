@@ -4,8 +4,8 @@
 
 Each row compares a measured ratio with the one that attention requires, and passes within 10%:
   Decode, 800 to 8,000 tokens: the ratio of bytes read, weights plus the context's keys and values.
-  Prefill of the last 128 of those: the ratio of multiply-adds, where one of attention, in float32,
-    counts as four with weights, in int8, as in every vector unit.
+  Prefill of the last 128 of those: the ratio of multiply-adds, where one of attention, in int16,
+    counts as two with weights, in int8, as in every vector unit.
   6 to 64 streams of 128 tokens: 1, for each token's attention is the same.
   Memory: the process's growth from the small case to the large, against the added tokens' keys and
     values at 16 bits a number. It is measured once, since it is never given back.
@@ -29,7 +29,7 @@ STREAMS = (6, 64)
 STREAM_PROMPT = 96
 NEW_TOKENS = 128
 DECODE_TOKENS = 32
-FLOAT_COST = 4
+INT16_COST = 2
 SLACK = 1.1
 
 
@@ -78,7 +78,7 @@ def by_context(
         return chance.choices(range(model.vocabulary_size), k=count)
 
     def products(size: int) -> float:
-        return shape.prefill_products + FLOAT_COST * shape.attention_products(size - new / 2)
+        return shape.prefill_products + INT16_COST * shape.attention_products(size - new / 2)
 
     def step_bytes(size: int) -> float:
         return shape.step_bytes(weights, size + DECODE_TOKENS / 2)
