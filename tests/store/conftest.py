@@ -2,7 +2,7 @@
 import huggingface_hub.constants  # noqa: F401
 import pytest
 
-from furca.store import downloads
+from furca.store import fetching
 from tests.store.mock_hub import MockHub
 
 
@@ -19,5 +19,5 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_TOKEN", "stranger")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        monkeypatch.setattr(downloads, "_RETRY_DELAYS_SECONDS", (0, 0))
+        monkeypatch.setattr(fetching, "_RETRY_DELAYS_SECONDS", (0, 0))
         yield mock

@@ -7,26 +7,22 @@ downloads/<owner>--<model>.lock             held by the one process that may cha
 Each quantisation of a GGUF repository is a model of its own, in <owner>--<model>@<QUANT>.
 """
 
-import hashlib
 import json
-import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from furca.core.errors import FurcaError, ModelFileError, UnsupportedError
 from furca.core.progress import Progress
 from furca.store import gguf_files, hub, model_files, shared_cache
 from furca.store.atomic import atomic_write, private_dir, require_space, storage_errors
+from furca.store.fetching import fetch, matches, partial_path, size_of
 from furca.store.home import home
 from furca.store.text_files import read_json
 
 _RECORD = "complete.json"
-_RETRY_DELAYS_SECONDS = (0.5, 2.0, 5.0)
 _LOCK_POLL_SECONDS = 0.2
-_REPORT_BYTES = 2**18
 
 
 def download_dir(name: str) -> Path:
@@ -48,7 +44,7 @@ def complete_download(name: str) -> Path | None:
         match read_json(download_dir(name) / _RECORD):
             case {"commit": str(commit), "files": dict(sizes)}:
                 folder = download_dir(name) / commit
-                if all(_size_of(folder / file) == size for file, size in sizes.items()):
+                if all(size_of(folder / file) == size for file, size in sizes.items()):
                     return folder
     return None
 
@@ -113,7 +109,7 @@ class _Transfer:
         try:
             for file in self._small:
                 if not self._reuse(file):
-                    self._fetch(file, lambda _: None)
+                    fetch(self._revision, file, self.folder, lambda _: None)
             if check:
                 check(self.folder)
             weights = self._weights(self.folder)
@@ -125,7 +121,7 @@ class _Transfer:
 
     def is_satisfied_by(self, folder: Path) -> bool:
         def holds(files: list[hub.RemoteFile]) -> bool:
-            return all(_matches(folder / file.name, file) for file in files)
+            return all(matches(folder / file.name, file) for file in files)
 
         return holds(self._small) and holds(self._weights(folder))
 
@@ -133,7 +129,7 @@ class _Transfer:
         with suppress(ModelFileError):
             weights = self._weights(self.folder)
             done_bytes = sum(
-                max(_size_of(self.folder / file.name), _size_of(self._partial(file)))
+                max(size_of(self.folder / file.name), size_of(partial_path(self.folder, file)))
                 for file in weights
             )
             total_bytes = sum(file.size_bytes for file in weights)
@@ -151,7 +147,9 @@ class _Transfer:
 
     def _fetch_weights(self, weights: list[hub.RemoteFile]) -> None:
         owed = [file for file in weights if not self._reuse(file)]
-        needed_bytes = sum(file.size_bytes - _size_of(self._partial(file)) for file in owed)
+        needed_bytes = sum(
+            file.size_bytes - size_of(partial_path(self.folder, file)) for file in owed
+        )
         require_space(self.folder, needed_bytes, f"Downloading {self._revision.model}")
         total_bytes = sum(file.size_bytes for file in weights)
         done_bytes = total_bytes - sum(file.size_bytes for file in owed)
@@ -160,63 +158,24 @@ class _Transfer:
             self._progress("Downloading", done_bytes + file_bytes, total_bytes)
 
         for file in owed:
-            self._fetch(file, report)
+            fetch(self._revision, file, self.folder, report)
             report(file.size_bytes)
             done_bytes += file.size_bytes
 
     def _reuse(self, file: hub.RemoteFile) -> bool:
         """Take the file from this or an earlier revision, or the shared cache, if it is there."""
         target = self.folder / file.name
-        if _matches(target, file):
+        if matches(target, file):
             return True
         private_dir(target.parent)
         shared = shared_cache.snapshot(self._revision.model)
         for donor in [*self._other_revisions(), *([shared] if shared else [])]:
-            if _matches(donor / file.name, file):
+            if matches(donor / file.name, file):
                 with suppress(OSError):
                     target.unlink(missing_ok=True)
                     target.hardlink_to((donor / file.name).resolve())
                     return True
         return False
-
-    def _fetch(self, file: hub.RemoteFile, report: Callable[[int], None]) -> None:
-        partial, target = self._partial(file), self.folder / file.name
-        with storage_errors("write", target):
-            self._fill(partial, file, report)
-            if not _matches(partial, file):
-                partial.unlink()
-                raise ModelFileError(
-                    f"{file.name} of {self._revision.model} arrived damaged: "
-                    "its checksum does not match. Try again."
-                )
-            partial.replace(target)
-
-    def _fill(self, partial: Path, file: hub.RemoteFile, report: Callable[[int], None]) -> None:
-        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        with os.fdopen(descriptor, "ab") as stream:
-            failures = 0
-            while (offset := stream.tell()) < file.size_bytes:
-                report(offset)
-                try:
-                    with closing(hub.stream_file(self._revision, file, offset)) as chunks:
-                        for chunk in chunks:
-                            stream.write(chunk)
-                            if stream.tell() > file.size_bytes:
-                                break
-                            if stream.tell() % _REPORT_BYTES < len(chunk):
-                                report(stream.tell())
-                    break
-                except hub.TransferError:
-                    # Only attempts that bring nothing count, so a poor line gets there in the end.
-                    if stream.tell() > offset:
-                        failures = 0
-                    elif failures < len(_RETRY_DELAYS_SECONDS):
-                        time.sleep(_RETRY_DELAYS_SECONDS[failures])
-                        failures += 1
-                    else:
-                        raise
-            stream.flush()
-            os.fsync(descriptor)
 
     def _publish(self, files: list[hub.RemoteFile]) -> None:
         sizes = {file.name: file.size_bytes for file in files}
@@ -234,9 +193,6 @@ class _Transfer:
     def _other_revisions(self) -> list[Path]:
         return [path for path in self.folder.parent.glob("*/") if path != self.folder]
 
-    def _partial(self, file: hub.RemoteFile) -> Path:
-        return self.folder / f"{file.name}.partial"
-
 
 def _refuse_other_layouts(revision: hub.Revision) -> None:
     files = revision.files
@@ -247,24 +203,3 @@ def _refuse_other_layouts(revision: hub.Revision) -> None:
             raise UnsupportedError(
                 f"{revision.model} has no {needed}. Use a language model that has one."
             )
-
-
-def _matches(path: Path, file: hub.RemoteFile) -> bool:
-    if _size_of(path) != file.size_bytes:
-        return False
-    digest = hashlib.new("sha1" if len(file.checksum) == 40 else "sha256", usedforsecurity=False)
-    if not file.is_lfs:
-        digest.update(b"blob %d\0" % file.size_bytes)
-    try:
-        with path.open("rb") as stream:
-            found = hashlib.file_digest(stream, lambda: digest).hexdigest()
-    except OSError:
-        return False
-    return found == file.checksum
-
-
-def _size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
