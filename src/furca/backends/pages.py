@@ -186,10 +186,7 @@ class PagedBackend(ABC):
         if sum(len(work.tokens) for work in batch) > self.step_tokens:
             raise ValueError(f"A step takes at most {self.step_tokens} tokens.")
         for work in batch:
-            if not (len(work.tokens) and 0 <= work.logit_rows <= len(work.tokens)):
-                raise ValueError(f"{len(work.tokens)} tokens give no {work.logit_rows} logit rows.")
-            if not 0 <= min(work.tokens) <= max(work.tokens) < self.vocabulary_size:
-                raise ValueError(f"Token ids must be from 0 to {self.vocabulary_size - 1}.")
+            work.check(self.vocabulary_size)
             if work.state.awaits_checkpoint:
                 raise ValueError("Imported blocks need their checkpoint before they can go on.")
 

@@ -67,6 +67,12 @@ class Work(Generic[S]):
     cache_scope: str | None = None
     """A tile's embeddings may be kept for later works of this scope. With None they may not."""
 
+    def check(self, vocabulary_size: int) -> None:
+        if not (len(self.tokens) and 0 <= self.logit_rows <= len(self.tokens)):
+            raise ValueError(f"{len(self.tokens)} tokens give no {self.logit_rows} logit rows.")
+        if not 0 <= min(self.tokens) <= max(self.tokens) < vocabulary_size:
+            raise ValueError(f"Token ids must be from 0 to {vocabulary_size - 1}.")
+
 
 class Backend(Protocol[S]):
     """Every method but `cue` is called from one thread at a time.

@@ -10,16 +10,16 @@ from furca.backends.seam import Facts
 from furca.cluster.call import ResumingCall
 from furca.cluster.fleet import Fleet, Member
 from furca.cluster.link import Errand, ask
-from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Request, Sink
+from furca.core.chat import ChatRequest, CompletionRequest, Request
 from furca.core.embedding import Embedded, EmbedRequest
 from furca.core.messages import Raw
-from furca.drivers import Call, ChatDriver
+from furca.drivers.driver import Call, PreparingDriver
 
 # A raw prompt has no messages, so its start stands for its opening.
 _OPENING_CHARACTERS, _OPENING_TOKENS = 256, 64
 
 
-class ClusterDriver(ChatDriver):
+class ClusterDriver(PreparingDriver):
     id = "ray"
 
     def __init__(self, fleet: Fleet, name: str) -> None:
@@ -37,12 +37,6 @@ class ClusterDriver(ChatDriver):
     def facts(self) -> Facts:
         facts: Facts = self._fleet.attempt(lambda member: ask(member.link, "facts", self._name))
         return facts
-
-    def complete(self, request: ChatRequest) -> ChatResponse:
-        return self.complete_streaming(request, lambda _: None)
-
-    def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
-        return self.prepare(request).run(sink)
 
     def prepare(self, request: ChatRequest) -> Call:
         return self._prepare(request)

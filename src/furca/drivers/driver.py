@@ -59,6 +59,19 @@ class ChatDriver(ABC):
         self.close()
 
 
+class PreparingDriver(ChatDriver):
+    """A driver whose every request is a `Call`."""
+
+    def complete(self, request: ChatRequest) -> ChatResponse:
+        return self.complete_streaming(request, lambda _: None)
+
+    def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
+        return self.prepare(request).run(sink)
+
+    @abstractmethod
+    def prepare(self, request: ChatRequest) -> Call: ...
+
+
 @runtime_checkable
 class Counting(Protocol):
     def count_tokens(self, request: ChatRequest) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from furca.core.chat import ChatRequest, ChatResponse, Sink
+from furca.core.chat import ChatRequest
 from furca.core.checks import real_number
 from furca.core.errors import UnsupportedError
 from furca.drivers.checks import checked
-from furca.drivers.driver import Call, ChatDriver
+from furca.drivers.driver import Call, PreparingDriver
 from furca.drivers.endpoint import Endpoint, Provider
 from furca.drivers.hosted_call import HostedCall, Link
 from furca.drivers.retries import Retries
@@ -19,7 +19,7 @@ from furca.wire.client.decoder import Decoder
 from furca.wire.protocol import Json
 
 
-class HostedDriver(ChatDriver):
+class HostedDriver(PreparingDriver):
     provider: ClassVar[Provider]
     path: ClassVar[str]
     headers: ClassVar[Mapping[str, str]] = {}
@@ -48,12 +48,6 @@ class HostedDriver(ChatDriver):
         endpoint = Endpoint(self.provider, self.path, spec.base_url, api_key)
         transport = Transport(endpoint, self.headers, timeout_seconds)
         self._link = Link(endpoint, transport, retries, self.decoder)
-
-    def complete(self, request: ChatRequest) -> ChatResponse:
-        return self.complete_streaming(request, lambda _: None)
-
-    def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
-        return self.prepare(request).run(sink)
 
     def prepare(self, request: ChatRequest) -> Call:
         request = checked(request)

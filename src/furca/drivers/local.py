@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from furca.backends.seam import Facts
-from furca.core.chat import ChatRequest, ChatResponse, CompletionRequest, Request, Sink
+from furca.core.chat import ChatRequest, CompletionRequest, Request
 from furca.core.checks import whole_number
 from furca.core.errors import InvalidInputError
-from furca.drivers.driver import Call, ChatDriver
+from furca.drivers.driver import Call, PreparingDriver
 from furca.drivers.local_call import LocalCall
 from furca.runtime.model import Model
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from furca.core.embedding import Embedded, EmbedRequest
 
 
-class LocalDriver(ChatDriver):
+class LocalDriver(PreparingDriver):
     """Its requests are batched with the model's other work. It never closes the model."""
 
     id = "local"
@@ -27,12 +27,6 @@ class LocalDriver(ChatDriver):
     @property
     def facts(self) -> Facts:
         return self._model._facts
-
-    def complete(self, request: ChatRequest) -> ChatResponse:
-        return self.complete_streaming(request, lambda _: None)
-
-    def complete_streaming(self, request: ChatRequest, sink: Sink) -> ChatResponse:
-        return self.prepare(request).run(sink)
 
     def prepare(self, request: ChatRequest) -> Call:
         if request.tool_choice.mode == "required":
