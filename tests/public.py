@@ -24,6 +24,9 @@ _MODULES = ("agents", "capture", "drivers", "jobs", "server", "steer", "testing"
 # Furca's own modules need these, and users do not.
 _UNPROMISED = {"Sampling.shown", "Schedule.prompt_positions", "JobError.of", "Spec.permit_remote"}
 _UNPROMISED |= {"Spec.digests", "Spec.loading", "LocalDriver.facts"}
+_UNPROMISED |= {"ChatResponse.drafted_tokens", "ChatResponse.accepted_tokens"}
+_UNPROMISED |= {"ChatRequest.session"}
+_UNPROMISED_PARAMETERS = {"Job.run": {"open_crew"}, "ChatRequest.__init__": {"session"}}
 
 
 def current():
@@ -75,6 +78,8 @@ def _parameters(value):
         return []
     by_position, by_name = [], []
     for each in inspect.signature(value).parameters.values():
+        if each.name in _UNPROMISED_PARAMETERS.get(value.__qualname__, ()):
+            continue
         if typing.get_origin(each.annotation) is typing.Unpack:
             by_name += typing.get_args(each.annotation)[0].__annotations__
         elif each.kind is each.KEYWORD_ONLY:

@@ -79,7 +79,7 @@ class Job:
     ) -> dict[str, Any]:
         """Run on this thread until the job ends, and return its envelope, also if it failed.
 
-        `open_crew` runs the items elsewhere, and then `open_model` is not called.
+        `open_crew` is for Furca's own use. It runs the items elsewhere, without `open_model`.
         """
         if self._held is None:
             raise JobError("invalid_input", f"This run is over. Use Job.resume({self.id!r}).")
