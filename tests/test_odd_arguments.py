@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import furca
-from furca import jobs, steer
-from furca.drivers import ScriptedDriver
+from furca import capture, jobs, steer
+from furca.drivers import ChatRequest, ModelSpec, ScriptedDriver
 
 _TAKE_LISTS = {
     "prompt": lambda model, value: model.start(value),
@@ -24,6 +24,29 @@ _TAKE_PATHS = {
     "load_spec": lambda _, path: jobs.load_spec(path),
     "job_results": lambda _, path: list(jobs.job_results(path)),
 }
+_TAKE_NAMES = {
+    "reasoning": lambda model, name: model.start("Hi", reasoning=name),
+    "dialect": lambda model, name: model.start("Hi", dialect=name),
+    "tool_choice": lambda model, name: model.start("Hi", tool_choice=name),
+    "quant": lambda _, name: furca.load("any/model", quant=name, download=False),
+    "model": lambda _, name: furca.load(name, download=False),
+    "parse_turn's dialect": lambda _, name: furca.parse_turn("", dialect=name),
+    "ended_by": lambda _, name: furca.parse_turn("", ended_by=name),
+    "transform": lambda _, name: furca.Capture("logits", name),
+    "on_limit": lambda _, name: capture.CaptureBudget(on_limit=name),
+    "prompt positions": lambda _, name: capture.Schedule(prompt=name),
+    "agent's reasoning": lambda _, name: furca.Agent(ScriptedDriver([]), reasoning=name),
+    "spec's reasoning": lambda _, name: ModelSpec("openai", "m", reasoning=name),
+    "effort": lambda _, name: ScriptedDriver([]).complete(ChatRequest(messages=(), effort=name)),
+    "detail": lambda model, name: model.start([furca.Image.of(b"GIF89a", detail=name)]),
+}
+
+
+@pytest.mark.parametrize("call", _TAKE_NAMES.values(), ids=_TAKE_NAMES)
+def test_a_number_too_long_to_print_is_no_name(call, tiny_model):
+    for name in (10**5000, [10**5000]):
+        with pytest.raises(furca.InvalidInputError):
+            call(tiny_model, name)
 
 
 @pytest.mark.parametrize("call", _TAKE_LISTS.values(), ids=_TAKE_LISTS)

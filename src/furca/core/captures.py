@@ -121,7 +121,7 @@ class Capture:
         if self.transform == "scores":
             raise InvalidInputError("Say which tokens to score: Scores([...]).")
         if not isinstance(self.transform, Transform):
-            known_names("transform", [str(self.transform)], TRANSFORMS)
+            known_names("transform", [self.transform], TRANSFORMS)
             kind: Any = TRANSFORMS[self.transform]
             vars(self)["transform"] = kind()
         if self.features is not None:
@@ -140,7 +140,7 @@ class CaptureBudget:
     def __post_init__(self) -> None:
         for name in ("step_bytes", "total_bytes"):
             vars(self)[name] = whole_number(name, getattr(self, name), 0)
-        known_names("choice for on_limit", [str(self.on_limit)], ("fail", "skip"))
+        known_names("choice for on_limit", [self.on_limit], ("fail", "skip"))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

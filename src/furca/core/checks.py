@@ -70,15 +70,19 @@ def token_ids(name: str, values: Iterable[object], vocabulary_size: int) -> list
     ]
 
 
-def known_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+def known_names(kind: str, names: Iterable[object], known: Collection[str]) -> None:
     for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), known, n=1)
+        if not (isinstance(name, str) and name in known):
+            close = difflib.get_close_matches(name, known, n=1) if isinstance(name, str) else []
             hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
             raise InvalidInputError(f"There is no {kind} {shown(name)}. {hint}")
 
 
 def shown(value: object) -> str:
-    if isinstance(value, int) and value.bit_length() > 128:
-        return "a number that large"
-    return reprlib.repr(value)
+    return _Brief().repr(value)
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print an integer of more than 4,300 digits.
+        return "a number that large" if x.bit_length() > 128 else super().repr_int(x, level)

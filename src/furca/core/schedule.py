@@ -42,7 +42,7 @@ class Schedule:
             if self.prompt.step not in (None, 1):
                 raise InvalidInputError("A schedule's slice of the prompt can have no step.")
         else:
-            known_names("choice of prompt positions", [str(self.prompt)], ("all", "last"))
+            known_names("choice of prompt positions", [self.prompt], ("all", "last"))
         vars(self).update(plain)
         if self.only and not any(prediction in self for prediction in self.only):
             raise InvalidInputError("A schedule's start, stop and step leave none that it lists.")

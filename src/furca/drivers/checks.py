@@ -22,7 +22,7 @@ def checked(request: ChatRequest) -> ChatRequest:
         if getattr(request, name) is not None:
             whole_number(name, getattr(request, name), least)
     if request.effort is not None:
-        known_names("reasoning effort", [str(request.effort)], get_args(Effort))
+        known_names("reasoning effort", [request.effort], get_args(Effort))
     tools, constraint = parse_tools(request.tools), request.constraint
     choice = checked_tool_choice(request.tool_choice, tools)
     if constraint and constraint.kind == "schema":

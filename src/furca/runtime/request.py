@@ -77,7 +77,7 @@ class Request:
         tools = parse_tools(given.get("tools", ()))
         budget, effort = given.get("reasoning_budget"), given.get("reasoning")
         if effort is not None:
-            known_names("reasoning effort", [str(effort)], get_args(Effort))
+            known_names("reasoning effort", [effort], get_args(Effort))
         flags: dict[str, Any] = {name: flag(name, given[name]) for name in _FLAGS if name in given}
         request = cls(
             messages=messages,

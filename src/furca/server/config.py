@@ -57,7 +57,7 @@ class ModelConfig:
             raise InvalidInputError("aliases must be a list of names.")
         object.__setattr__(self, "aliases", tuple(aliases))
         if self.quant is not None:
-            known_names("quant", [str(self.quant)], QUANTS)
+            known_names("quant", [self.quant], QUANTS)
         check_speculate(self.speculate)
         if self.dialect is not None:
             get_dialect(self.dialect)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NoReturn, TypeAlias
 
+from furca.core.checks import shown
 from furca.core.errors import (
     InvalidInputError,
     ModelFileError,
@@ -110,7 +111,7 @@ def _text_of(name: object) -> str:
             os.fsencode(text)
             return text
     raise InvalidInputError(
-        f"A model is a folder or a Hugging Face name such as {DEFAULT_MODEL}, not {name!r}."
+        f"A model is a folder or a Hugging Face name such as {DEFAULT_MODEL}, not {shown(name)}."
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from furca.core.checks import is_iterable
+from furca.core.checks import is_iterable, shown
 from furca.core.conversation import parse_tools
 from furca.core.errors import InvalidInputError
 from furca.core.events import CallEnd, EndedBy, Event, FinishReason, Reasoning, Text, Unparsed
@@ -48,7 +48,7 @@ def parse_turn(
     """
     if not isinstance(ended_by, str) or ended_by not in get_args(EndedBy):
         raise InvalidInputError(
-            f"ended_by is {ended_by!r}. Use one of: {', '.join(get_args(EndedBy))}."
+            f"ended_by is {shown(ended_by)}. Use one of: {', '.join(get_args(EndedBy))}."
         )
     if not isinstance(starts_in_reasoning, bool):
         raise InvalidInputError("starts_in_reasoning must be True or False.")

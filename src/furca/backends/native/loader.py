@@ -85,7 +85,7 @@ def load_native(
     download: bool = True,
     progress: Progress | None = None,
 ) -> "Loaded | Encoder":
-    known_names("quantisation", [str(quant)], QUANTS)
+    known_names("quantisation", [quant], QUANTS)
     threads = usable_cores() if threads is None else threads
     threads = whole_number("threads", threads, 1, _core.MAX_THREADS)
     context = None if context is None else whole_number("context", context, 2)

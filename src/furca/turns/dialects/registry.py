@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from furca.core.checks import shown
 from furca.core.errors import InvalidInputError
 from furca.turns.dialects.dialect import Dialect
 from furca.turns.dialects.table import BUILT_IN, HERMES, THINK
@@ -26,7 +27,7 @@ def dialect_names() -> list[str]:
 def get_dialect(name: str) -> Dialect:
     if not isinstance(name, str) or name not in _dialects:
         raise InvalidInputError(
-            f"There is no dialect named {name!r}. Use one of: {', '.join(dialect_names())}."
+            f"There is no dialect named {shown(name)}. Use one of: {', '.join(dialect_names())}."
         )
     return _dialects[name]
 
