@@ -134,8 +134,9 @@ class PagedBackend(ABC):
         if length < 1 or self.resume_point(state, length) != length:
             raise ValueError(f"A state of {state.length} tokens has no checkpoint at {length}.")
         window = self._windows.export(state.window, self.sizes.first_window_page(length), length)
-        cell = [] if state.cell is None else [self._cells.units[state.cell]]
-        return np.concatenate([window, *cell]).data
+        if state.cell is None:  # A large model's windows are too much to copy twice.
+            return window.data
+        return np.concatenate([window, self._cells.units[state.cell]]).data
 
     def import_checkpoint(self, state: PagedState, data: memoryview, length: int) -> None:
         first = self.sizes.first_window_page(length)
