@@ -7,6 +7,7 @@ import pytest
 
 from furca import jobs
 from furca.cluster.crew import ClusterCrew
+from furca.cluster.station import LostError
 from furca.cluster.worker import Order, Worker
 from furca.core.errors import ProviderError
 from tests.cluster.stations import fleet_of
@@ -29,6 +30,11 @@ class Workers:
         self.before()
         with fleet_of(*map(maker, self.drivers), kind="worker") as self.fleet:
             yield ClusterCrew(self.fleet)
+
+
+def counts(envelope):
+    usage = envelope["usage"]["models"]["main"]
+    return envelope["items"], usage["calls"], usage["input_tokens"], usage["output_tokens"]
 
 
 @pytest.fixture
@@ -55,10 +61,7 @@ def test_items_spread_and_give_the_same_results_and_usage(spec, local, tmp_path)
     envelope, _ = run(spec, out=tmp_path / "out", open_crew=workers, concurrency=2)
     assert all(map(prompts, workers.drivers))
     assert (envelope["result"], (tmp_path / "out").read_bytes()) == (local[0]["result"], local[1])
-    for name in ("calls", "input_tokens", "output_tokens"):
-        assert (
-            envelope["usage"]["models"]["main"][name] == local[0]["usage"]["models"]["main"][name]
-        )
+    assert counts(envelope) == counts(local[0])
 
 
 def test_the_items_of_a_lost_worker_run_again_with_their_seeds(spec, local, tmp_path):
@@ -67,10 +70,43 @@ def test_the_items_of_a_lost_worker_run_again_with_their_seeds(spec, local, tmp_
         return "never recorded"
 
     workers = Workers(answering(dying), answering())
-    run(spec, out=tmp_path / "out", open_crew=workers)
-    assert (tmp_path / "out").read_bytes() == local[1]
+    envelope, _ = run(spec, out=tmp_path / "out", open_crew=workers)
+    assert (tmp_path / "out").read_bytes() == local[1] and counts(envelope) == counts(local[0])
     lost, survivor = (driver.requests for driver in workers.drivers)
     assert lost and all(request in survivor for request in lost)
+
+
+def test_a_worker_that_was_out_of_reach_drops_no_item(spec, local, tmp_path):
+    asked, stopped = threading.Event(), threading.Event()
+
+    def reply(prompt):
+        if not asked.is_set():
+            asked.set()
+            assert stopped.wait(60)
+        return prompt
+
+    @contextlib.contextmanager
+    def flaky(*arguments):
+        with workers(*arguments) as crew:
+            link = workers.fleet.members[0].link
+            call = link.call
+
+            def failing_once(method, *arguments):
+                if method == "read" and "say" in link._services[0]._earlier:
+                    del link.call
+                    assert asked.wait(60)
+                    call("stop", *arguments)
+                    stopped.set()
+                    raise LostError
+                return call(method, *arguments)
+
+            link.call = failing_once
+            yield crew
+
+    workers = Workers(answering(reply))
+    envelope, _ = run(spec, out=tmp_path / "out", open_crew=flaky, concurrency=1)
+    assert stopped.is_set() and counts(envelope) == counts(local[0])
+    assert (tmp_path / "out").read_bytes() == local[1]
 
 
 def test_a_cancelled_job_resumes_on_workers(spec, local, tmp_path):

@@ -13,6 +13,7 @@ from furca.cluster.station import Channel
 from furca.drivers import ChatDriver, ModelSpec, open_driver
 from furca.jobs.crew import OpenModel, local_crew
 from furca.jobs.errors import JobError
+from furca.jobs.flow import Flow
 from furca.jobs.ledger import Outcome, Task
 from furca.jobs.spec import Spec, load_spec
 
@@ -46,7 +47,6 @@ class WorkerState(NamedTuple):
 class Done(NamedTuple):
     outcome: Outcome | None
     usage: Mapping[str, Counter[str]]
-    """Of any of the worker's items, since one last ended."""
     fatal: JobError | None
 
 
@@ -54,7 +54,7 @@ class Worker:
     """The service of a `Station`."""
 
     def __init__(self, order: Order, open_model: OpenModel | None = None) -> None:
-        spec = _same_spec(order)
+        spec = self._spec = _same_spec(order)
         self._stages = {stage.name: stage for stage in spec.stages}
         self._earlier: dict[str, Mapping[str, Any]] = {}
         self._held = ExitStack()
@@ -79,9 +79,10 @@ class Worker:
         """Sends the item's progress. None if its stage has not been begun here."""
         if (earlier := self._earlier.get(task.stage)) is None:
             return None
-        calls = self._crew.calls
-        channel.on_stop(calls.stop)  # An item is stopped only when its whole job is.
-        outcome = self._crew.flow(self._stages[task.stage], earlier, channel.send)(task)
+        calls = self._crew.calls.apart()  # An item is also stopped when this was out of reach.
+        channel.on_stop(calls.stop)
+        flow = Flow(self._spec, self._stages[task.stage], calls, earlier, channel.send)
+        outcome = flow.run(task)
         return Done(outcome, dict(calls.take_usage()), calls.fatal)
 
     def close(self) -> None:

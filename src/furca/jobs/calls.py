@@ -26,6 +26,10 @@ class Calls:
         self._running: set[Call] = set()
         self._usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
+    def apart(self) -> "Calls":
+        """Calls to the same models, which are counted and stopped on their own."""
+        return Calls(self._drivers, self._cache_scope)
+
     def prepare(self, model: str | None, request: ChatRequest) -> Call:
         model = self._named(model)
         with self._noticing_errors():
