@@ -22,7 +22,7 @@ from tests.embeddings.support import write_encoder
 from tests.images import seeing
 from tests.jobs.support import write
 from tests.server.native_client import Client
-from tests.server.servers import CHAT, HI, command_line, fill, frames, until
+from tests.server.servers import CHAT, HI, command_line, fill, frames, read_until, until
 
 pytestmark = pytest.mark.full
 
@@ -229,8 +229,10 @@ def test_killing_a_replica_in_mid_stream_leaves_the_text_identical(server, plain
                 at_tenth()
         return chunks
 
+    counted = server.metric("output_tokens_total")
     with killing(server) as kill:
         disturbed = stream(server, kill)
+    assert server.metric("output_tokens_total") == counted + 300
     assert disturbed == stream(plain) and disturbed[-1][0].finish_reason == "length"
 
 
@@ -248,14 +250,21 @@ def test_generations_and_jobs_reach_their_owner(server, plain):
     assert ours == work(plain) and ours[0] == ours[1] and ours[3].count(b'"said"') == 10
 
 
-def test_a_client_that_leaves_frees_its_replica(server):
-    left = server.metric("requests_total", status=499)
-    body = {"model": "m", "messages": STORY, "stream": True, "ignore_eos": True}
-    with server.http.stream("POST", CHAT, json=body) as reply:
-        lines = reply.iter_lines()
-        assert [next(lines) for _ in range(6)] and server.metric("replica_requests") == 1
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_client_that_leaves_stops_its_generation(server, stream):
+    left, tokens = server.metric("requests_total", status=499), server.metric("output_tokens_total")
+    body = json.dumps(
+        {"model": "m", "messages": STORY, "stream": stream, "ignore_eos": True, "max_tokens": 2000}
+    )
+    head = f"host: localhost\r\nx-api-key: {KEY}\r\ncontent-length: {len(body)}"
+    with server.connect() as connection:
+        connection.sendall(f"POST {CHAT} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        until(lambda: server.metric("replica_requests") == 1)
+        if stream:
+            read_until(connection, b"data: ", 3)
     until(lambda: server.metric("requests_total", status=499) == left + 1)
     assert server.metric("replica_requests") == server.metric("requests_running") == 0
+    assert stream <= server.metric("output_tokens_total") - tokens < 2000
 
 
 @contextmanager
@@ -298,7 +307,9 @@ def test_a_job_whose_worker_is_killed_writes_the_same_bytes(
         pid = pid_of((folder / "job.log").read_text(), "Worker 1")
         (worker,) = (each for each in server.family() if each.pid == pid)
         worker.kill()
-        assert json.load(job.stdout)["status"] == "complete"
+        envelope = json.load(job.stdout)
+    assert envelope["status"] == "complete"
+    assert [usage["calls"] for usage in envelope["usage"]["models"].values()] == [10]
     assert f"Worker 1 (pid {pid} " in (folder / "job.log").read_text()
     assert (folder / "killed").read_bytes() == local_results
 

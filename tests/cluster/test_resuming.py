@@ -8,6 +8,8 @@ from functools import partial
 import pytest
 
 import furca
+from furca.backends.scripted import ScriptedBackend
+from furca.backends.seam import Abilities
 from furca.cluster.driver import ClusterDriver
 from furca.cluster.fleet import MOST_LOSSES
 from furca.cluster.replica import Replica
@@ -20,6 +22,7 @@ from furca.drivers import LocalDriver
 from furca.server.models import Offer
 from furca.server.settings import Settings
 from furca.testing import scripted
+from furca.turns.template import CHATML
 from furca.wire.protocol import ModelCard
 from tests import tiny
 from tests.cluster.stations import deaths, doom, fleet_of, revive
@@ -116,6 +119,48 @@ def test_recorded_tokens_are_read_and_not_drawn_again():
         doom(fleet, 6)
         text = ClusterDriver(fleet, "m").complete(ChatRequest(messages=HI)).choices[0].text
     assert text.startswith("aaaa") and text.endswith("b")
+
+
+def test_a_backend_that_is_not_exact_repeats_itself_or_fails(monkeypatch):
+    monkeypatch.setattr(ScriptedBackend, "abilities", Abilities(exact=False, rewindable=True))
+    first, second = (partial(scripted, lambda _, end=end: "abc" + end * 5) for end in "xy")
+    request = ChatRequest(messages=HI, sampling={"seed": 1})
+    with fleet_of(replica(first), replica(first)) as fleet, first() as model:
+        check_every_cut(fleet, model, request)
+    with fleet_of(replica(first), replica(second)) as fleet:
+        doom(fleet, 7)
+        with pytest.raises(EngineError, match="did not repeat"):
+            ClusterDriver(fleet, "m").complete(request)
+
+
+def test_a_replica_that_renders_another_prompt_can_begin_a_reply_but_not_go_on():
+    first = partial(scripted, lambda _: "abcdefgh")
+    second = partial(first, template="Tuesday. " + CHATML)
+    with fleet_of(replica(first), replica(second)) as fleet:
+        doom(fleet, 5)
+        with pytest.raises(EngineError, match="another copy of m"):
+            ClusterDriver(fleet, "m").complete(ChatRequest(messages=HI))
+        doom(fleet, 2)
+        response = ClusterDriver(fleet, "m").complete(ChatRequest(messages=HI))
+        assert response.choices[0].text == "abcdefgh" and deaths(fleet) == 1
+
+
+def test_a_reply_that_speculates_is_the_same_and_counted_once():
+    load = partial(scripted, lambda _: "one two, " * 8, speculate=True)
+    request = ChatRequest(messages=HI, logprobs=True, sampling={"seed": 1})
+    with fleet_of(replica(load), replica(load)) as fleet, load() as model:
+        assert check_every_cut(fleet, model, request, step=17).accepted_tokens
+        doom(fleet, 20)
+        response = ClusterDriver(fleet, "m").complete(request)
+    assert response.accepted_tokens <= min(response.drafted_tokens, response.output_tokens)
+
+
+def test_a_reply_that_has_ended_needs_no_other_replica(load, alone):
+    expected = told(LocalDriver(alone), REQUESTS["choices"])[1]
+    with fleet_of(replica(load)) as fleet:
+        doom(fleet, len(expected) + 1)
+        assert told(ClusterDriver(fleet, "m"), REQUESTS["choices"])[1] == expected
+        assert deaths(fleet) == 1
 
 
 def test_a_stop_string_that_is_half_written_still_stops():

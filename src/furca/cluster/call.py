@@ -2,7 +2,8 @@
 
 It records each choice's tokens. Another replica reads those as it would a prompt, rebuilds the
 grammar, splitter and stop strings from them, and draws on with the same seed. That replica tells
-the whole reply from its start, and what the sink has had already is compared and left out.
+the whole reply from its start, and what the sink has had already is compared and left out. So
+a reply that it has to draw again (see `replay`) either repeats itself or fails.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ from collections import Counter, defaultdict
 from furca.cluster.fleet import Fleet, Member, StoppedError
 from furca.cluster.link import Errand
 from furca.cluster.replica import Earlier, Step
+from furca.cluster.station import LostError
 from furca.core.chat import (
     ChatRequest,
     ChatResponse,
@@ -36,7 +38,7 @@ class ResumingCall:
         self._request = request
         self._conversation = conversation
         self._errand = Errand()
-        self._state_key: str | None = None
+        self._fingerprint: str | None = None
         self._started: Started | None = None
         self._tokens: defaultdict[int, list[Token]] = defaultdict(list)
         self._events: defaultdict[int, list[ChoiceEvent]] = defaultdict(list)
@@ -57,13 +59,16 @@ class ResumingCall:
         self._errand.stop()
 
     def _run_on(self, member: Member, sink: Sink) -> None:
-        earlier = Earlier(self._state_key, {n: list(each) for n, each in self._tokens.items()})
+        earlier = Earlier(
+            self._fingerprint if any(self._events.values()) else None,
+            {choice: list(tokens) for choice, tokens in self._tokens.items()},
+        )
         started_before = self._started
         heard: Counter[int] = Counter()
 
         def hear(message: str | Step) -> None:
             if isinstance(message, str):
-                self._state_key = message
+                self._fingerprint = message
             elif isinstance(delta := message.delta, Started):
                 if not started_before:
                     self._tell(sink, delta)
@@ -73,7 +78,11 @@ class ResumingCall:
                 if self._is_new(delta, heard[delta.choice]):
                     self._tell(sink, _as_begun(delta, started_before))
 
-        self._errand.run(member.link, hear, "generate", self._name, self._request, earlier)
+        try:
+            self._errand.run(member.link, hear, "generate", self._name, self._request, earlier)
+        except LostError:
+            if self._open_choices():
+                raise
 
     def _is_new(self, delta: ChoiceDelta, number: int) -> bool:
         told = self._events[delta.choice]
@@ -87,6 +96,11 @@ class ResumingCall:
                 "far. Send the request again."
             )
         return number > len(told)
+
+    def _open_choices(self) -> list[int]:
+        request = self._request
+        prompts = 1 if isinstance(request, ChatRequest) else len(request.prompts)
+        return [choice for choice in range(prompts * request.n) if not self._has_ended(choice)]
 
     def _has_ended(self, choice: int) -> bool:
         return any(isinstance(event, Ending) for event in self._events[choice][-1:])
@@ -108,22 +122,20 @@ class ResumingCall:
         request, started = self._request, self._started or Started(0)
         if not self._started:
             self._tell(sink, started)
-        prompts = 1 if isinstance(request, ChatRequest) else len(request.prompts)
-        for choice in range(prompts * request.n):
-            if not self._has_ended(choice):
-                usage = Usage(
-                    model=self._name,
-                    seed=request.sampling.get("seed") or 0,
-                    input_tokens=started.input_tokens,
-                    cached_tokens=started.cached_tokens,
-                    output_tokens=len(self._tokens[choice]),
-                    prefill_seconds=0,
-                    decode_seconds=0,
-                    peak_memory_pressure=0,
-                    evicted_cache=False,
-                    state_tokens=0,
-                )
-                self._tell(sink, ChoiceDelta(choice, Ending("cancelled", usage)))
+        for choice in self._open_choices():
+            usage = Usage(
+                model=self._name,
+                seed=request.sampling.get("seed") or 0,
+                input_tokens=started.input_tokens,
+                cached_tokens=started.cached_tokens,
+                output_tokens=len(self._tokens[choice]),
+                prefill_seconds=0,
+                decode_seconds=0,
+                peak_memory_pressure=0,
+                evicted_cache=False,
+                state_tokens=0,
+            )
+            self._tell(sink, ChoiceDelta(choice, Ending("cancelled", usage)))
 
 
 def _as_begun(delta: ChoiceDelta, started: Started | None) -> ChoiceDelta:

@@ -48,7 +48,8 @@ class Step(NamedTuple):
 class Earlier(NamedTuple):
     """How far a generation got on a replica that was lost."""
 
-    state_key: str | None
+    fingerprint: str | None
+    """None if the client has had nothing that must be continued."""
     tokens: Mapping[int, Sequence[Token]]
 
 
@@ -114,16 +115,16 @@ class Replica:
             _prepare(driver, request)
 
     def generate(self, channel: Channel, name: str, request: Request, earlier: Earlier) -> None:
-        """Sends the model's state key, and then steps."""
+        """Sends the call's fingerprint, and then steps."""
         with self._driver(name) as driver:
-            state_key = driver.facts.identity.state_key
-            if earlier.state_key not in (None, state_key):
+            call = _prepare(driver, request)
+            fingerprint = call.fingerprint()
+            if earlier.fingerprint not in (None, fingerprint):
                 raise EngineError(
                     f"A replica was lost, and the next has another copy of {name}, so the reply "
-                    "cannot go on. Give every node the same weights and version of Furca."
+                    "cannot go on. Give every node the same model, date and version of Furca."
                 )
-            channel.send(state_key)
-            call = _prepare(driver, request)
+            channel.send(fingerprint)
             call.take_up(earlier.tokens)
             sent = Counter({choice: len(tokens) for choice, tokens in earlier.tokens.items()})
 

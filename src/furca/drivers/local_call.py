@@ -78,6 +78,13 @@ class LocalCall:
         if self._choices:
             threading.Thread(target=self._end_generations, daemon=True).start()
 
+    def fingerprint(self) -> str:
+        """Of what the model adds to the request: its weights, template, tokenizer and defaults."""
+        facts = self._model._facts
+        opened = [(each.prompt_tokens, each.sampling) for each in self._opened]
+        parts = (facts.identity.state_key, sorted(facts.stop_ids), facts.max_tokens, opened)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
     def take_up(self, tokens: Mapping[int, Sequence[Token]]) -> None:
         """Before `run`: what each choice generated elsewhere. The sink is told all of it again."""
         self._earlier = tokens

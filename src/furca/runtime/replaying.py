@@ -13,8 +13,8 @@ def tokens_since(generation: Generation, count: int) -> list[Token]:
 def replay(generation: Generation, tokens: Sequence[Token]) -> None:
     """Commit tokens to a generation that has not begun, with the events that they had.
 
-    The model reads them later, as it does a prompt. Mirostat's state is in no token, so such a
-    generation is left to draw the same ones again.
+    The model reads them later, as it does a prompt. Mirostat's state is in no token, and a backend
+    that is not exact would go on differently, so such a generation is left to start again.
     """
     slot, host = generation._slot, generation._host
 
@@ -28,5 +28,5 @@ def replay(generation: Generation, tokens: Sequence[Token]) -> None:
             slot.emit_finished()
             host.engine.release(slot)
 
-    if tokens and not generation.sampling.mirostat:
+    if tokens and host.backend.abilities.exact and not generation.sampling.mirostat:
         host.loop.call(commit)
