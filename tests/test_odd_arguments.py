@@ -30,6 +30,7 @@ _TAKE_NAMES = {
     "tool_choice": lambda model, name: model.start("Hi", tool_choice=name),
     "quant": lambda _, name: furca.load("any/model", quant=name, download=False),
     "model": lambda _, name: furca.load(name, download=False),
+    "speculate": lambda _, name: furca.load("any/model", speculate=name, download=False),
     "parse_turn's dialect": lambda _, name: furca.parse_turn("", dialect=name),
     "ended_by": lambda _, name: furca.parse_turn("", ended_by=name),
     "transform": lambda _, name: furca.Capture("logits", name),
