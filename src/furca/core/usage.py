@@ -11,13 +11,13 @@ class Usage:
     cached_tokens: int
     """The part of `input_tokens` that was reused, not computed."""
     output_tokens: int
-    prefill_seconds: float
-    decode_seconds: float
-    peak_memory_pressure: float
+    prefill_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    peak_memory_pressure: float = 0.0
     """The largest share of the model's memory budget in use during one of its steps."""
-    evicted_cache: bool
+    evicted_cache: bool = False
     """Whether cached state was dropped to make room for it."""
-    state_tokens: int
+    state_tokens: int = 0
     """How many tokens its own model state holds (at its end, once it has ended)."""
     captured_bytes: int = 0
     """What it has charged to its capture budget. A restore refunds none of it."""

@@ -77,7 +77,7 @@ class ScriptedDriver(ChatDriver):
                 output_tokens += 1
                 stopped = any(stops(ChoiceDelta(choice, event)) for event in events)
             reason = "cancelled" if stopped else reason
-            usage = Usage(self.id, 0, input_tokens, 0, output_tokens, 0.0, 0.0, 0.0, False, 0)
+            usage = Usage(self.id, 0, input_tokens, 0, output_tokens)
             ending = Ending(reason, usage, stop_string if reason == "stop" else None)
             stopped |= stops(ChoiceDelta(choice, ending))
         return ChatResponse.fold(deltas)

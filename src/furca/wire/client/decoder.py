@@ -69,9 +69,6 @@ class Decoder(ABC):
             output_tokens=counts.output,
             prefill_seconds=0.0,
             decode_seconds=0.0,
-            peak_memory_pressure=0.0,
-            evicted_cache=False,
-            state_tokens=0,
         )
         stop_string = self._stop_string if reason == "stop" else None
         return ChoiceDelta(choice, Ending(reason, usage, stop_string, counts.reasoning))
