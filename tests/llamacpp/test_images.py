@@ -1,6 +1,5 @@
 """Images through a projector file."""
 
-import base64
 import io
 
 import numpy as np
@@ -18,11 +17,11 @@ pytestmark = pytest.mark.full
 SETTINGS = {"max_tokens": 6, "ignore_eos": True, "temperature": 0}
 
 
-def disc(colour, size=(448, 448)):
+def disc(colour, size=(448, 448), detail="auto"):
     bitmap, file = PIL.Image.new("RGB", size, "white"), io.BytesIO()
     PIL.ImageDraw.Draw(bitmap).ellipse([size[0] // 8, size[1] // 8, *size], colour)
     bitmap.save(file, "PNG")
-    return furca.Image(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}")
+    return furca.Image.of(file.getvalue(), detail)
 
 
 @pytest.fixture
@@ -68,6 +67,16 @@ def test_a_tile_that_crosses_blocks_is_reused_from_memory_and_disk(path):
         assert_as_uncached(later, third, ask("Three?"))
         later.clear_cache()
         assert later.memory().used_bytes == 0
+
+
+def test_low_detail_is_fewer_tokens_and_the_media_marker_stays_text(path):
+    with load(path) as model:
+        low, whole = ([disc("red", (1100, 700), detail), "Hm?"] for detail in ("low", "auto"))
+        generation = model.start(low, **SETTINGS).run()
+        assert 200 < generation.usage.input_tokens < model.count_tokens(whole) / 3
+        assert_as_uncached(model, generation, low)
+        marked = model.start([low[0], "Hm?<__media__>"], **SETTINGS).run()
+        assert marked.usage.input_tokens == generation.usage.input_tokens + len("<__media__>")
 
 
 def test_a_snapshot_with_images_resumes(path, tmp_path):

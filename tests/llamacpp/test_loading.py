@@ -45,6 +45,16 @@ def test_a_file_that_is_cut_short_is_refused_quietly(path, kept, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("spelling", [b"<0x41>", b"<0xc3>"], ids=["doubled", "lost"])
+def test_a_vocabulary_on_which_llama_cpp_aborts_is_an_error(path, spelling, capfd):
+    load(path).close()
+    path.write_bytes(path.read_bytes().replace(b"<0xC3>", spelling, 1))
+    with pytest.raises(ModelFileError, match=r"crash llama\.cpp"):
+        load(path)
+    assert capfd.readouterr() == ("", "")
+    assert_refused(furca("models", "show", path), "crash llama.cpp")
+
+
 @pytest.mark.parametrize(
     ("metadata", "error", "message"),
     [

@@ -61,13 +61,18 @@ def shared_names() -> list[str]:
     return list(filter(in_shared_cache, names))
 
 
+def stamp_of(paths: tuple[Path, ...]) -> list[list[int]]:
+    """Each file's size and times, which change when it is written to."""
+    with storage_errors("read", paths[0]):
+        stats = [path.stat() for path in paths]
+    return [[stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats]
+
+
 def digest_of(name: str, paths: tuple[Path, ...], progress: Progress | None) -> str:
     """Of the files' content. It is remembered for as long as they are not written to."""
     import xxhash
 
-    with storage_errors("read", paths[0]):
-        stats = [path.stat() for path in paths]
-    stamp = [[stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats]
+    stamp = stamp_of(paths)
     record, known = packed.create_folder(name) / _DIGESTS, {}
     with suppress(ModelFileError):
         known = read_json(record)
@@ -81,7 +86,7 @@ def digest_of(name: str, paths: tuple[Path, ...], progress: Progress | None) -> 
                 digest.update(chunk)
                 done_bytes += len(chunk)
                 if progress:
-                    progress("Reading", done_bytes, sum(stat.st_size for stat in stats))
+                    progress("Reading", done_bytes, sum(size for size, *_ in stamp))
     with atomic_write(record, durable=False) as stream:
         stream.write(json.dumps(known | {paths[0].name: [digest.hexdigest(), stamp]}).encode())
     return digest.hexdigest()

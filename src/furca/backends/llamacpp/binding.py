@@ -45,6 +45,17 @@ def mtmd() -> Any:
     return api
 
 
+def library() -> ctypes.CDLL:
+    loaded: ctypes.CDLL = llama().llama_cpp._lib
+    return loaded
+
+
+def settings_without_weights() -> Any:
+    settings = llama().llama_model_default_params()
+    settings.no_alloc, settings.load_mode, settings.n_gpu_layers = True, 0, 0
+    return settings
+
+
 def _import(module: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -128,4 +139,4 @@ def attach(context: int, pool: int | None) -> None:
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *arguments)((name, llama().llama_cpp._lib))
+    return ctypes.CFUNCTYPE(result, *arguments)((name, library()))

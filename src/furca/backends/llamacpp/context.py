@@ -23,12 +23,21 @@ class Span(NamedTuple):
 
 class Context:
     def __init__(
-        self, model: int, *, cells: int, sequences: int, batch_tokens: int, threads: int
+        self,
+        model: int,
+        *,
+        cells: int,
+        sequences: int,
+        batch_tokens: int,
+        logit_rows: int,
+        threads: int,
     ) -> None:
         api = self._api = binding.llama()
         settings = api.llama_context_default_params()
         settings.n_ctx, settings.n_seq_max = max(cells, batch_tokens), sequences
         settings.n_batch = settings.n_ubatch = batch_tokens
+        # Else it sets aside a row for each token of a batch: gigabytes, where a batch holds a tile.
+        settings.n_outputs_max = max(logit_rows, sequences)
         settings.n_threads = settings.n_threads_batch = threads
         settings.kv_unified, settings.swa_full, settings.no_perf = True, False, True
         with ExitStack() as stack:

@@ -38,7 +38,7 @@ def load_gguf(
     threads = usable_cores() if threads is None else threads
     threads = whole_number("threads", threads, 1, _MOST_THREADS)
     context = None if context is None else whole_number("context", context, 2)
-    survey = Survey(files.parts)
+    survey = Survey(files)
     _check_options(files.name, survey, quant, context)
     layers = memory.gpu_layers(survey)
     projector_bytes = files.projector.stat().st_size if files.projector else 0
@@ -72,6 +72,7 @@ def load_gguf(
             cells=pools.cells,
             sequences=pools.lines + 1,
             batch_tokens=batch_tokens,
+            logit_rows=step_tokens,
             threads=threads,
         )
         stack.callback(running.close)
@@ -103,7 +104,7 @@ def load_gguf(
 
 
 def summarize_gguf(files: GgufModel, quant: str | None = None) -> dict[str, object]:
-    survey = Survey(files.parts)
+    survey = Survey(files)
     _check_options(files.name, survey, quant, None)
     layers, names = memory.gpu_layers(survey), ", ".join(gpu.name for gpu in binding.gpus())
     abilities = Abilities(exact=False, rewindable=survey.rewindable, images=bool(files.projector))

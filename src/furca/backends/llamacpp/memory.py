@@ -93,7 +93,7 @@ def room_for_state(name: str, survey: Survey, layers_on_gpu: int, extra_bytes: i
 
 def measure(model: int, survey: Survey, threads: int) -> Sizes:
     """Each architecture has its own layout, so see how the state grows over two tokens."""
-    context = Context(model, cells=256, sequences=1, batch_tokens=2, threads=threads)
+    context = Context(model, cells=256, sequences=1, batch_tokens=2, logit_rows=1, threads=threads)
     try:
         whole, tail = [], []
         for position in range(2):

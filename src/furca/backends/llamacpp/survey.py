@@ -6,10 +6,11 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from furca.backends.llamacpp.binding import cause, complaints, llama
+from furca.backends.llamacpp.binding import cause, complaints, llama, settings_without_weights
+from furca.backends.llamacpp.trial import require_no_crash
 from furca.core.errors import InvalidInputError, ModelFileError, UnsupportedError
 from furca.core.sampling import Sampling
-from furca.store.gguf_files import check_start
+from furca.store.gguf_files import GgufModel, check_start
 
 _TEMPLATE = "tokenizer.chat_template"
 _SAMPLING_KEYS = {
@@ -24,14 +25,15 @@ _SAMPLING_KEYS = {
 class Survey:
     """It keeps the vocabulary alive, so a tokenizer outlasts the model that it came with."""
 
-    def __init__(self, parts: tuple[Path, ...]) -> None:
-        api = llama()
+    def __init__(self, files: GgufModel) -> None:
+        api, parts = llama(), files.parts
         for part in parts:
             check_start(part)
-        settings = api.llama_model_default_params()
-        settings.no_alloc, settings.load_mode, settings.n_gpu_layers = True, 0, 0
+        require_no_crash(files)
         with complaints() as errors:
-            model = api.llama_model_load_from_file(os.fsencode(parts[0]), settings)
+            model = api.llama_model_load_from_file(
+                os.fsencode(parts[0]), settings_without_weights()
+            )
         if not model:
             raise _refusal(parts[0], cause(errors))
         weakref.finalize(self, api.llama_model_free, model).atexit = False
