@@ -12,7 +12,8 @@ def agent(
     prompt: flags.Prompt = None,
     model: flags.AnyModelOption = None,
     mcp: Annotated[
-        list[str] | None, typer.Option(help="An MCP server's command or URL. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="SERVER", help="An MCP server's command or URL. Repeatable."),
     ] = None,
     resume: Annotated[str | None, typer.Option(help="Go on from this log, or `last`.")] = None,
     log: Annotated[Path | None, typer.Option(help="Keep the log in this new file.")] = None,

@@ -93,7 +93,9 @@ def list_all(as_json: flags.Json = False) -> None:
     job.show_all(as_json=as_json)
 
 
-def mcp(specs: Annotated[list[Path], typer.Argument(metavar="SPEC...")]) -> None:
+def mcp(
+    specs: Annotated[list[Path], typer.Argument(metavar="SPEC", help="The specs to offer.")],
+) -> None:
     """Offer specs as tools to a coding agent, over standard input and output."""
     from furca.cli import job_mcp
 

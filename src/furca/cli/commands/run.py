@@ -27,8 +27,12 @@ def run(
     top_p: Annotated[float | None, typer.Option(help="Draw from this much probability.")] = None,
     min_p: Annotated[float | None, typer.Option(help="Least share of the likeliest's.")] = None,
     seed: flags.Seed = None,
-    stop: Annotated[list[str] | None, typer.Option(help="End at this text. Repeatable.")] = None,
-    image: Annotated[list[Path] | None, typer.Option(help="Show this file. Repeatable.")] = None,
+    stop: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="End at this text. Repeatable.")
+    ] = None,
+    image: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Show this file. Repeatable.")
+    ] = None,
     image_detail: Annotated[str | None, typer.Option(help="low is quick and coarse.")] = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON Schema for the reply.")] = None,
     reasoning: flags.Reasoning = None,

@@ -11,15 +11,18 @@ from furca.cli.commands import ray as on_ray
 
 def serve(
     model: Annotated[
-        list[str] | None, typer.Option("--model", "-m", help=f"{flags.ANY_MODEL_HELP} Repeatable.")
+        list[str] | None,
+        typer.Option("--model", "-m", metavar="MODEL", help=f"{flags.ANY_MODEL_HELP} Repeatable."),
     ] = None,
     alias: Annotated[
-        list[str] | None, typer.Option(help="Another name, as ALIAS=MODEL. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="ALIAS=MODEL", help="Another name for a model. Repeatable."),
     ] = None,
     host: Annotated[str | None, typer.Option(help="By default, 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="By default, 8080. 0 takes any.")] = None,
     api_key: Annotated[
-        list[str] | None, typer.Option(help="A key that clients must send. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A key that clients must send. Repeatable."),
     ] = None,
     allow_no_key: Annotated[
         bool, typer.Option("--allow-no-key", help="Serve the network without a key.")
@@ -37,7 +40,9 @@ def serve(
     ] = False,
     parallel: Annotated[int | None, typer.Option(help="Requests run at once (32).")] = None,
     queue: Annotated[int | None, typer.Option(help="Requests that may wait (256).")] = None,
-    job: Annotated[list[str] | None, typer.Option(help="A job spec to offer. Repeatable.")] = None,
+    job: Annotated[
+        list[str] | None, typer.Option(metavar="SPEC", help="A job spec to offer. Repeatable.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     ray: on_ray.Address = None,
     replicas: on_ray.Replicas = None,
