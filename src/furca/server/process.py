@@ -77,6 +77,7 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             app.asgi,
             interface="asgi3",
+            loop="asyncio",  # not whichever another package happens to install
             lifespan="off",
             ws="none",
             log_config=None,
