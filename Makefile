@@ -24,6 +24,7 @@ test: lint
 
 test-full: .venv/installed-for-tests .venv/installed-ray
 	.ci/system-packages
+	$(BIN)/python -m benchmarks.binding
 	$(BIN)/pytest -q -m full
 
 check-installs: .venv/installed-for-tests

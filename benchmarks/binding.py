@@ -1,4 +1,9 @@
-"""Lets llama-cpp-python use the peer's build of llama.cpp, so that it is compiled only once."""
+"""Lets llama-cpp-python use the peer's build of llama.cpp, so that it is compiled only once.
+
+    python -m benchmarks.binding
+
+builds it ahead of the tests, in which it would count against one test's time limit.
+"""
 
 import importlib
 import importlib.util
@@ -27,3 +32,7 @@ def prepare() -> None:
     if not Path(package, "lib").is_dir():
         libraries = llama_cpp.tool("llama-server").parent  # which links both libllama and libmtmd
         os.environ["LLAMA_CPP_LIB_PATH"] = os.environ["MTMD_CPP_LIB"] = str(libraries)
+
+
+if __name__ == "__main__":
+    prepare()

@@ -1,5 +1,7 @@
 """What the layers above may expect of every backend."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -78,13 +80,14 @@ def plain(new_backend):
     """The state that some tokens give on a backend where nothing else happens."""
     alone = new_backend()
 
-    def content_after(tokens):
-        state = having_read(alone, tokens)
+    @functools.cache
+    def content_after(*tokens):
+        state = having_read(alone, list(tokens))
         data = content(alone, state)
         alone.free(state)
         return data
 
-    return content_after
+    return lambda tokens: content_after(*tokens)
 
 
 def having_read(backend, tokens, state=None):

@@ -1,6 +1,7 @@
 """llama.cpp is not exact, so its results are compared within a tolerance."""
 
 import atexit
+from collections import defaultdict
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from furca.store.gguf_models import find_gguf
 from tests.llamacpp import files
 
 _witnesses = {}
+_idle = defaultdict(list)
 
 
 class Prediction:
@@ -37,21 +39,47 @@ class Prediction:
         return np.std(self.logits - other.logits) < tolerance * np.std(self.logits)
 
 
+class Borrowed:
+    """A backend that is emptied for the next test instead of being loaded again."""
+
+    def __init__(self, kind, folder, capacity_tokens):
+        self._idle, self._states = _idle[kind, capacity_tokens], []
+        self._backend = self._idle.pop() if self._idle else _opened(kind, folder, capacity_tokens)
+
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def open(self):
+        self._states.append(self._backend.open())
+        return self._states[-1]
+
+    def fork(self, state):
+        self._states.append(self._backend.fork(state))
+        return self._states[-1]
+
+    def close(self):
+        for state in self._states:
+            self._backend.free(state)
+        assert self._backend.used_bytes == 0
+        self._idle.append(self._backend)
+
+
 def backend(kind, folder, capacity_tokens):
     """Its `witness` is another, in which exports are tried without disturbing it."""
-    path = files.converted() if kind == "smol" else folder / "tiny.gguf"
-    if not path.exists():
-        files.write_tiny(path, files.KINDS[kind])
     if kind not in _witnesses:
-        _witnesses[kind] = _opened(path, capacity_tokens)
-        atexit.register(_witnesses[kind].close)
-    made = _opened(path, capacity_tokens)
+        _witnesses[kind] = _opened(kind, folder, capacity_tokens)
+    made = Borrowed(kind, folder, capacity_tokens)
     made.witness = _witnesses[kind]
     return made
 
 
-def _opened(path, capacity_tokens):
-    return load_gguf(find_gguf(path), threads=1, context=capacity_tokens // 4).backend
+def _opened(kind, folder, capacity_tokens):
+    path = files.converted() if kind == "smol" else folder / "tiny.gguf"
+    if not path.exists():
+        files.write_tiny(path, files.KINDS[kind])
+    opened = load_gguf(find_gguf(path), threads=1, context=capacity_tokens // 4).backend
+    atexit.register(opened.close)
+    return opened
 
 
 def assert_as_scored(model, generation, prompt):

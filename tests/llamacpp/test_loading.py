@@ -61,6 +61,7 @@ def test_a_vocabulary_on_which_llama_cpp_aborts_is_an_error(path, spelling, capf
         ({"architecture": "novel"}, UnsupportedError, "unknown model architecture: 'novel'"),
         ({"llama.pooling_type": 1}, UnsupportedError, "does not continue text"),
         ({"llama.block_count": 3}, ModelFileError, r"blk\.2"),
+        ({"llama.attention.layer_norm_rms_epsilon": -1e-6}, ModelFileError, "epsilon is -"),
         ({"general.sampling.top_p": 7.0}, ModelFileError, "top_p"),
     ],
 )

@@ -39,6 +39,9 @@ class Survey:
         weakref.finalize(self, api.llama_model_free, model).atexit = False
         self._path = parts[0]
         self._metadata = _metadata(model)
+        for key, value in self._metadata.items():
+            if key.endswith("_epsilon") and value.startswith(("-", "nan")):  # A step would abort.
+                raise _refusal(parts[0], f"{key} is {value}")
         self.vocabulary: int = api.llama_model_get_vocab(model)
         self.vocabulary_size: int = api.llama_vocab_n_tokens(self.vocabulary)
         self.architecture = self._metadata["general.architecture"]
