@@ -38,12 +38,15 @@ def assert_as_uncached(model, generation, prompt):
 
 
 def test_smolvlm_names_colours_and_a_second_question_is_cheap():
-    question = "What colour is the shape? Answer in one word."
+    question, low = "What colour is the shape? Answer in one word.", disc("green", detail="low")
     with load(files.converted_with_projector(), context=2048) as model:
         red, again, blue = (
             model.start([disc(colour, (512, 64)), text], max_tokens=8, temperature=0).run()
             for colour, text in [("red", question), ("red", "What is it?"), ("blue", question)]
         )
+        green = model.start([low, question], max_tokens=8, temperature=0).run()
+    assert "green" in green.text.lower()
+    assert 64 < green.usage.input_tokens < 128
     assert "red" in red.text.lower()
     assert "blue" in blue.text.lower()
     assert again.usage.input_tokens - again.usage.cached_tokens < 20 > blue.usage.cached_tokens

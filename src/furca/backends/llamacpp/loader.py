@@ -51,7 +51,9 @@ def load_gguf(
         stack.callback(binding.llama().llama_model_free, model)
         vision = None
         if files.projector:
-            opened = projector.Projector(files.projector, model, threads, on_gpu=layers > 0)
+            opened = projector.Projector(
+                files.projector, model, lexicon, threads, on_gpu=layers > 0
+            )
             stack.callback(opened.close)
             vision = opened if opened.sees else None
         batch_tokens = projector.BATCH_TOKENS if vision else step_tokens

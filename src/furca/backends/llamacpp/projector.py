@@ -10,12 +10,15 @@ from typing import NamedTuple
 from furca.backends.llamacpp import binding
 from furca.backends.llamacpp.context import Context
 from furca.backends.pictures import Picture
+from furca.backends.seam import Lexicon
 from furca.backends.vision import Tile
 from furca.core.errors import EngineError, InvalidInputError, ModelFileError
 from furca.store.gguf_files import check_start
 
 # Some models' tiles attend in both directions, so each has to fit in one of llama.cpp's batches.
 BATCH_TOKENS = 2048
+# SmolVLM's kind scales even a small picture up to many tiles. This begins the one of the whole.
+_OVERVIEW = "<fake_token_around_image><global-img>"
 
 
 class Encoded(NamedTuple):
@@ -53,7 +56,9 @@ class Projector:
     token = 0
     spelling: str | None = None
 
-    def __init__(self, path: Path, model: int, threads: int, *, on_gpu: bool) -> None:
+    def __init__(
+        self, path: Path, model: int, lexicon: Lexicon, threads: int, *, on_gpu: bool
+    ) -> None:
         check_start(path)
         api = self._api = binding.mtmd()
         settings = api.mtmd_context_params_default()
@@ -67,6 +72,7 @@ class Projector:
                 "Download it again, or move it away."
             )
         self.sees: bool = api.mtmd_support_vision(self._handle)
+        self._overview = lexicon.encode(_OVERVIEW)
         self._closing = threading.Lock()
         self._latest: _Chunks | None = None
 
@@ -88,6 +94,10 @@ class Projector:
                     )
                 else:
                     parts.append(Tile(picture, index, count))
+        if picture.file.low_detail:
+            for start in range(len(parts)):
+                if parts[start : start + len(self._overview)] == self._overview:
+                    return parts[start:]
         return parts
 
     def encode(self, tile: Tile) -> Encoded:
