@@ -131,9 +131,9 @@ def test_a_closed_stream_is_an_empty_one(tiny_model, tmp_path, closed):
 
 def test_a_reply_that_opens_with_part_of_a_character_shows_it_whole(smol_135m, tmp_path):
     file = tmp_path / "turn"
-    cut = furca("run", "Say hi", "-m", smol_135m, "--seed", 234, "--max-tokens", 1, "--save", file)
+    cut = furca("run", "Say hi", "-m", smol_135m, "--seed", 2373, "--max-tokens", 1, "--save", file)
     assert cut.stdout == "\ufffd\n"
-    assert furca("run", "--resume", file, "--max-tokens", 4).stdout.startswith("🌟Hello")
+    assert furca("run", "--resume", file, "--max-tokens", 4).stdout.startswith("🌟 Hi")
 
 
 def test_the_disk_cache_is_opt_in_and_can_be_cleared(run, tmp_path, monkeypatch):

@@ -61,7 +61,7 @@ def test_a_script_as_windows_saves_it_runs(encoding, tmp_path):
 @pytest.mark.parametrize(("library", "source"), [("pydantic_monty", ""), ("wasmtime", VALID)])
 def test_a_missing_library_names_the_extra(library, source, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(JobError, match=r"furca\[jobs\]") as caught:
+    with pytest.raises(JobError, match=r'extra "jobs".*pip install.*wasmtime') as caught:
         load(tmp_path, source)
     assert caught.value.code == "unsupported"
 
