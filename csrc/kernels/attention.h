@@ -79,7 +79,7 @@ INLINE void add_strip(int count, const int16_t *lines, const int16_t *factors, s
     const int vectors = attention_vectors(count);
     ROLLED for (int i = 0; i < STRIP; i++, lines += 2 * BLOCK, factors += 2) {
         UNROLLED for (int v = 0; v < vectors; v++)
-            __builtin_prefetch(upcoming + (2 * i + v) * 2 * LANES);
+            prefetch(upcoming, (size_t)(2 * i + v) * LINE);
         vp pairs[2];
         UNROLLED for (int v = 0; v < vectors; v++) pairs[v] = vp_load(lines + v * 2 * LANES);
         UNROLLED for (int q = 0; q < count; q++)
@@ -122,7 +122,7 @@ INLINE void sum_values(int count, attention_tile tile, weight_row *weights, cons
             size_t at = d / BLOCK * BLOCK * PAGE_TOKENS + d % BLOCK * 2;
             uint8_t *upcoming = tile.segment->upcoming[page];
             for (size_t i = 0; d == 0 && i < 2 * PAGE_TOKENS; i += LANES)
-                __builtin_prefetch(key_scales_of(upcoming) + i);
+                prefetch(key_scales_of(upcoming), i * sizeof(float));
             add_strip(count, values_of(tile.segment->pages[page], size) + at,
                       weights[0] + page * PAGE_TOKENS, SEGMENT_KEYS, keys_of(upcoming) + at, sums);
         }

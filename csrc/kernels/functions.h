@@ -4,7 +4,7 @@
 
 INLINE void prefetch(const void *base, size_t offset) {
     /* As an integer, because the address may lie past the end of its object. */
-    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)base + offset));
 }
 
 INLINE vf vf_clamp(vf x, float low, float high) {

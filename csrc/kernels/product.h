@@ -2,7 +2,7 @@
  * cannot depend on the rows beside it. Within a block the sum is integer and exact; blocks add in
  * order, with one fused multiply-add each. */
 
-enum { TILE_ROWS = 4, SHORT_LEAD_BYTES = 256 };
+enum { TILE_ROWS = 4, SHORT_LEAD_BYTES = 1024 };
 
 INLINE vf reach(vf x) { return vf_max(vf_abs(x), vf_abs(vf_add(x, vf_swap_neighbours(x)))); }
 
