@@ -10,7 +10,8 @@
 #include <sys/auxv.h>
 #endif
 
-extern const kernels kernels_portable, kernels_avx2, kernels_avx512, kernels_neon;
+extern const kernels kernels_portable, kernels_avx2, kernels_avx512, kernels_avx512_zen5,
+    kernels_neon;
 
 static const kernels *supported[4];
 
@@ -21,12 +22,13 @@ static void detect(void) {
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                 __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 #ifdef FURCA_EMULATE_AVX512 /* The tests build the AVX-512 kernels over emulated intrinsics. */
-    bool avx512 = true;
+    bool avx512 = true, zen5 = false;
 #else
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512vnni");
+    bool zen5 = avx2 && __builtin_cpu_is("amd") && (eax >> 8 & 0xf) + (eax >> 20 & 0xff) == 0x1a;
 #endif
-    if (avx2 && avx512) *next++ = &kernels_avx512;
+    if (avx2 && avx512) *next++ = zen5 ? &kernels_avx512_zen5 : &kernels_avx512;
     if (avx2) *next++ = &kernels_avx2;
 #elif defined(__aarch64__) && defined(__APPLE__)
     *next++ = &kernels_neon;

@@ -2,9 +2,13 @@
 
 #define HALF_MAX 65504.0f
 
+#ifndef PREFETCH_LOCALITY
+#define PREFETCH_LOCALITY 2 /* the second-level cache */
+#endif
+
 INLINE void prefetch(const void *base, size_t offset) {
     /* As an integer, because the address may lie past the end of its object. */
-    __builtin_prefetch((const void *)((uintptr_t)base + offset));
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, PREFETCH_LOCALITY);
 }
 
 INLINE vf vf_clamp(vf x, float low, float high) {
