@@ -34,7 +34,7 @@ typedef int32_t Vector __attribute__((vector_size(VECTOR_BYTES)));
 enum { LINE = 64, PAGE = 2 << 20, MOST_STREAMS = 16, SUMS = 12, TURNS = 10000000, REPEATS = 3 };
 static const size_t TOTAL_BYTES = (size_t)1 << 30;  // far more than any cache holds
 
-static int threads, streams, prefetch_bytes;
+static int threads, streams, prefetch_bytes, prefetch_level;
 static size_t share_bytes;
 static char *memory;
 static volatile Vector sink;
@@ -49,11 +49,13 @@ static size_t stream_bytes(void) { return share_bytes / streams - 17 * LINE; }
 static void *read_share(void *thread) {
     const char *start = memory + (size_t)thread * share_bytes;
     const size_t length = stream_bytes(), count = streams, ahead = prefetch_bytes;
+    const int level = prefetch_level;
     Vector sum = {0};
     for (size_t offset = 0; offset < length; offset += LINE)
         for (size_t stream = 0; stream < count; stream++) {
             const char *at = start + stream * length + offset;
-            if (ahead) __builtin_prefetch(at + ahead);
+            if (level == 1) __builtin_prefetch(at + ahead);
+            if (level == 2) __builtin_prefetch(at + ahead, 0, 2);
             Vector line = {0};
 #pragma GCC unroll 4
             for (int part = 0; part < LINE / VECTOR_BYTES; part++) line ^= ((Vector *)at)[part];
@@ -96,7 +98,9 @@ static double rate(void *(*work)(void *), double amount, int repeats) {
 static double best_bandwidth(void) {
     double best = 0;
     for (streams = 1; streams <= MOST_STREAMS; streams *= 2)
-        for (prefetch_bytes = 0; prefetch_bytes <= 2048; prefetch_bytes += 1024) {
+        for (int way = 0; way < 5; way++) {  // no prefetching, then two leads into each cache level
+            prefetch_level = (way + 1) / 2;
+            prefetch_bytes = way % 2 ? 1024 : 2048;
             double result = rate(read_share, streams * stream_bytes(), 1);
             if (result > best) best = result;
         }
