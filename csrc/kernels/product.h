@@ -2,7 +2,7 @@
  * cannot depend on the rows beside it. Within a block the sum is integer and exact; blocks add in
  * order, with one fused multiply-add each. */
 
-enum { TILE_ROWS = 4, SHORT_LEAD_BYTES = 1024 };
+enum { TILE_ROWS = 4, GROUPS = BLOCK / 4, SHORT_LEAD_BYTES = 1024, PAIRED_LEAD_BLOCKS = 16 };
 
 INLINE vf reach(vf x) { return vf_max(vf_abs(x), vf_abs(vf_add(x, vf_swap_neighbours(x)))); }
 
@@ -35,18 +35,38 @@ INLINE void fetch_ahead(weight_format format, block_place panel, lookahead *ahea
     }
 }
 
+/* A batch of two tiles takes about as long in arithmetic as in memory, so their overlap matters
+ * most. Where the registers allow, the tiles share one pass over the weights, and fetch at most a
+ * line for each group of inputs, because a burst of prefetches stalls the arithmetic. */
+INLINE bool is_paired(weight_format format, size_t rows) {
+    return PRODUCT_CELLS >= 2 * TILE_ROWS && format != FORMAT_BF16 && rows > TILE_ROWS &&
+           rows <= 2 * TILE_ROWS;
+}
+
+INLINE void fetch_in_turn(weight_format format, block_place block, int turn) {
+    int turns_per_line = in_nibbles(format) ? 2 : 1;
+    if (turn == 0) prefetch(block.scales, PAIRED_LEAD_BLOCKS * LINE);
+    if (turn % turns_per_line == 0)
+        prefetch(line_of(block, (size_t)(turn / turns_per_line)),
+                 PAIRED_LEAD_BLOCKS * bytes_per_strand(format));
+    /* Or the compiler gathers the prefetches, and spills one tile's weights for the next. */
+    __asm__ volatile("" ::: "memory");
+}
+
 typedef struct {
     weight_format format;
     int rows, vectors;
+    bool paired;
 } tile_shape;
 
-INLINE void add_quantized_block(tile_shape shape, block_place weights, int half,
+INLINE void add_quantized_block(tile_shape shape, int tile, block_place weights, int half,
                                 const quantized_block *input, size_t stride, vf sums[][2]) {
     vi dots[TILE_ROWS][2];
     UNROLLED for (int r = 0; r < shape.rows; r++)
         UNROLLED for (int v = 0; v < shape.vectors; v++)
             dots[r][v] = vi_begin(shape.format, input + r * stride);
-    UNROLLED for (int group = 0; group < BLOCK / 4; group++) {
+    UNROLLED for (int group = 0; group < GROUPS; group++) {
+        if (shape.paired) fetch_in_turn(shape.format, weights, tile * GROUPS + group);
         vw w[2];
         UNROLLED for (int v = 0; v < shape.vectors; v++) {
             const uint8_t *line = group_of(shape.format, weights, group, half + v);
@@ -99,17 +119,22 @@ INLINE void multiply_tile(tile_shape shape, const panel_product *job, size_t row
                           lookahead *ahead) {
     size_t blocks = job->inputs / BLOCK;
     block_place weights = job->weights;
-    vf sums[TILE_ROWS][2];
+    vf sums[2 * TILE_ROWS][2];
     UNROLLED for (int r = 0; r < shape.rows; r++)
         UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_set(0);
     for (size_t b = 0; b < blocks; b++, weights = blocks_on(shape.format, weights, 1)) {
-        fetch_ahead(shape.format, job->weights, ahead);
+        if (!shape.paired) fetch_ahead(shape.format, job->weights, ahead);
         if (shape.format == FORMAT_BF16) {
             const float *input = (const float *)job->input + row * job->inputs + b * BLOCK;
             add_bf16_block(shape, weights, half, input, job->inputs, sums);
         } else {
             const quantized_block *input = (const quantized_block *)job->input + row * blocks + b;
-            add_quantized_block(shape, weights, half, input, blocks, sums);
+            UNROLLED for (int r = 0; r < shape.rows; r += TILE_ROWS) {
+                tile_shape part = shape;
+                part.rows = MIN(shape.rows - r, TILE_ROWS);
+                add_quantized_block(part, r / TILE_ROWS, weights, half, input + r * blocks, blocks,
+                                    sums + r);
+            }
         }
     }
     UNROLLED for (int r = 0; r < shape.rows; r++)
@@ -121,11 +146,18 @@ INLINE int tile_vectors(size_t rows) { return 2 * rows <= PRODUCT_CELLS ? 2 : 1;
 
 INLINE void multiply_rows(weight_format format, int rows, const panel_product *job, size_t row,
                           lookahead *ahead) {
-    tile_shape shape = {format, rows, tile_vectors((size_t)rows)};
+    tile_shape shape = {format, rows, tile_vectors((size_t)rows), false};
     for (int half = 0; half < 2; half += shape.vectors) multiply_tile(shape, job, row, half, ahead);
 }
 
 INLINE void multiply_as(weight_format format, const panel_product *job) {
+#define PAIR_OF(n) \
+    if (job->rows == n) multiply_tile((tile_shape){format, n, 2, true}, job, 0, 0, NULL)
+    if (is_paired(format, job->rows)) {
+        PAIR_OF(5); PAIR_OF(6); PAIR_OF(7); PAIR_OF(8);
+        return;
+    }
+#undef PAIR_OF
     size_t rest = job->rows % TILE_ROWS, bytes = job->inputs / BLOCK * bytes_per_strand(format);
     size_t tiles = job->rows / TILE_ROWS * 2 / tile_vectors(TILE_ROWS);
     if (rest) tiles += 2 / tile_vectors(rest);
