@@ -50,6 +50,10 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def has_amx() -> bool:
+    return b"AMX_INT8 = 1" in llama().llama_print_system_info()
+
+
 def settings_without_weights() -> Any:
     settings = llama().llama_model_default_params()
     settings.no_alloc, settings.load_mode, settings.n_gpu_layers = True, 0, 0

@@ -3,17 +3,18 @@
 import dataclasses
 import hashlib
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from furca.backends.llamacpp import binding, memory, projector
+from furca.backends.llamacpp import binding, memory, projector, trial
 from furca.backends.llamacpp.backend import LlamaBackend
 from furca.backends.llamacpp.context import Context
 from furca.backends.llamacpp.lexicon import LlamaLexicon
 from furca.backends.llamacpp.survey import Survey
 from furca.backends.seam import Abilities, Facts, Identity, Loaded
 from furca.core.checks import whole_number
-from furca.core.errors import InvalidInputError, ModelFileError
+from furca.core.errors import FurcaWarning, InvalidInputError, ModelFileError
 from furca.core.progress import Progress
 from furca.store.gguf_files import GgufModel
 from furca.store.gguf_models import digest_of
@@ -24,6 +25,11 @@ _STATE_VERSION = 1
 _MOST_THREADS = 256
 _STEP_TOKENS = 128
 _GPU_STEP_TOKENS = 512
+_FAULTY_AMX = (
+    "This build of llama.cpp crashes in its AMX kernels, so it runs without them. To use them, "
+    "uninstall llama-cpp-python and run "
+    '`CXXFLAGS="-fno-tree-dse -fno-dse" pip install --no-cache-dir llama-cpp-python`.'
+)
 
 
 def load_gguf(
@@ -159,6 +165,9 @@ def _load_weights(files: GgufModel, layers_on_gpu: int) -> int:
     api = binding.llama()
     settings = api.llama_model_default_params()
     settings.n_gpu_layers = layers_on_gpu
+    if trial.amx_crashes():
+        warnings.warn(_FAULTY_AMX, FurcaWarning, stacklevel=5)
+        settings.use_extra_bufts = False
     with binding.complaints() as errors:
         model: int = api.llama_model_load_from_file(os.fsencode(files.parts[0]), settings)
     if not model:

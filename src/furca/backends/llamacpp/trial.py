@@ -1,5 +1,6 @@
-"""Tries a GGUF file in a child process, because llama.cpp aborts on some kinds of damage."""
+"""Tries in a child process what may crash llama.cpp: a damaged file, or a faulty build."""
 
+import functools
 import json
 import os
 import signal
@@ -15,7 +16,8 @@ from furca.store.atomic import atomic_write
 from furca.store.gguf_files import GgufModel
 from furca.store.gguf_models import stamp_of
 
-_CHILD = Path(__file__).with_name("trial_child.py")
+_FILE_CHILD = Path(__file__).with_name("trial_child.py")
+_AMX_CHILD = Path(__file__).with_name("amx_child.py")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGTRAP)
 
 
@@ -27,14 +29,7 @@ def require_no_crash(files: GgufModel) -> None:
         if record.read_bytes() == stamp:
             return
     settings = bytes(binding.settings_without_weights()).hex()
-    status = subprocess.run(
-        [sys.executable, "-I", "-S", _CHILD, binding.library()._name, settings, path],
-        env={**os.environ, "GGML_NO_BACKTRACE": "1"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        check=False,
-    ).returncode
+    status = _status_of(_FILE_CHILD, settings, path)
     if -status in _CRASHES:
         raise ModelFileError(
             f"{path} is damaged: its vocabulary or settings crash llama.cpp. Download it again."
@@ -44,3 +39,20 @@ def require_no_crash(files: GgufModel) -> None:
             packed.create_folder(files.name)
             with atomic_write(record, durable=False) as stream:
                 stream.write(stamp)
+
+
+@functools.cache
+def amx_crashes() -> bool:
+    """GCC 12.2 optimises away the setup of the tile registers, so their first use is illegal."""
+    return binding.has_amx() and _status_of(_AMX_CHILD) == -signal.SIGILL
+
+
+def _status_of(child: Path, *arguments: str | Path) -> int:
+    return subprocess.run(
+        [sys.executable, "-I", "-S", child, binding.library()._name, *arguments],
+        env={**os.environ, "GGML_NO_BACKTRACE": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        check=False,
+    ).returncode
