@@ -53,6 +53,7 @@ def source() -> Path:
                 _download_release(archive)
                 with tarfile.open(archive) as tar:
                     tar.extractall(scratch, filter="data")
+                _mend_amx(Path(scratch, _RELEASE, "vendor", "llama.cpp"))
                 Path(scratch, _RELEASE).rename(release)
     return release / "vendor" / "llama.cpp"
 
@@ -133,6 +134,13 @@ def _download_release(archive: Path) -> None:
         file.seek(0)
         if hashlib.file_digest(file, "sha256").hexdigest() != _SHA256:
             raise RuntimeError(f"The download of {_RELEASE}.tar.gz has the wrong checksum.")
+
+
+def _mend_amx(root: Path) -> None:
+    """Without this barrier GCC 12.2 drops the tile registers' setup, and AMX's kernels crash."""
+    file, load = root / "ggml/src/ggml-cpu/amx/mmq.cpp", b"_tile_loadconfig(&tc);"
+    barrier = b'__asm__ volatile("" :: "r"(&tc) : "memory"); '
+    file.write_bytes(file.read_bytes().replace(load, barrier + load))
 
 
 def _index_url() -> str:

@@ -22,8 +22,9 @@ class Worker:
     def _line(self) -> str:
         if line := self._process.stdout.readline():
             return line.strip()
+        program, status = self._process.args[0], self._process.wait()
         self._log.seek(0)
-        raise RuntimeError(f"{self._process.args[0]} failed:\n{self._log.read()[-2000:]}")
+        raise RuntimeError(f"{program} ended with status {status}:\n{self._log.read()[-2000:]}")
 
 
 @contextmanager
