@@ -1,4 +1,4 @@
-"""A Hugging Face Hub on loopback: the three routes that a download uses, and their faults."""
+"""A Hugging Face Hub on loopback: the routes that a download uses, and their faults."""
 
 import hashlib
 import json
@@ -30,6 +30,7 @@ class MockHub(ThreadingHTTPServer):
         self.requests = []
         self.fetched = []  # (file name, offset)
         self.gated = False
+        self.described_commit = None  # what a mirror's outdated description says
         self.answer = None  # (status, body, headers) for every request
         self.honours_ranges = True
         self.page_size = 1000
@@ -69,11 +70,15 @@ class _Handler(BaseHTTPRequestHandler):
         if hub.answer:
             self._send(*hub.answer)
         elif self.path == f"/api/models/{NAME}":
-            self._send(200, json.dumps({"sha": hub.commit}).encode())
+            self._send(200, json.dumps({"sha": hub.described_commit or hub.commit}).encode())
+        elif self.path == f"/{NAME}/resolve/main/config.json":
+            self._send_latest_config(hub)
+        elif self.path == "/latest-config":
+            self._send(200, hub.files["config.json"])
         elif match := re.fullmatch(rf"({tree}/?([^?]*))(?:\?from=(\d+))?", self.path):
             self._send_tree(hub, match[1], match[2], int(match[3] or 0))
         elif match := re.fullmatch(rf"/{NAME}/resolve/{hub.commit}/(.+)", self.path):
-            if hub.gated and self.headers["Authorization"] != f"Bearer {MEMBER_TOKEN}":
+            if self._is_kept_out(hub):
                 self._send(403, b"", {"X-Error-Code": "GatedRepo"})
             else:
                 self._send(302, b"", {"Location": f"/storage/{match[1]}"})
@@ -81,6 +86,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_file(hub, unquote(self.path.removeprefix("/storage/")))
         else:
             self._send(401, b"", {"X-Error-Message": "Invalid username or password."})
+
+    def _is_kept_out(self, hub):
+        return hub.gated and self.headers["Authorization"] != f"Bearer {MEMBER_TOKEN}"
+
+    def _send_latest_config(self, hub):
+        if self._is_kept_out(hub):
+            self._send(403, b"", {"X-Error-Code": "GatedRepo"})
+        elif "config.json" in hub.files:
+            self._send(307, b"", {"Location": "/latest-config", "X-Repo-Commit": hub.commit})
+        else:
+            self._send(404, b"", {"X-Error-Code": "EntryNotFound"})
 
     def _send_tree(self, hub, route, folder, first):
         names = [name for name in hub.files if name.rpartition("/")[0] == folder]

@@ -62,6 +62,12 @@ def test_only_what_is_needed_is_fetched_and_nothing_is_printed(hub, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_mirror_may_describe_a_commit_that_it_no_longer_has(hub):
+    hub.described_commit = "0" * 40
+    folder = find_model(NAME).folder
+    assert (folder.name, contents(folder)) == (hub.commit, FILES)
+
+
 def test_the_check_can_refuse_a_model_before_its_weights_are_fetched(hub):
     def check(folder):
         assert set(contents(folder)) == set(FILES) - {SINGLE}

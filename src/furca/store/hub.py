@@ -54,7 +54,7 @@ def split_quant(name: str) -> tuple[str, str] | None:
 
 def latest_revision(model: str, *, every_folder: bool = False) -> Revision:
     try:
-        commit = _hash(_get_json(model, f"api/models/{model}")["sha"])
+        commit = _hash(_commit_served(model) or _get_json(model, f"api/models/{model}")["sha"])
         tree = f"api/models/{model}/tree/{commit}"
         entries = _get_json(model, tree)
         for folder in [entry["path"] for entry in entries if entry["type"] == "directory"]:
@@ -76,6 +76,21 @@ def stream_file(revision: Revision, file: RemoteFile, offset: int) -> Generator[
         for chunk in response.iter_bytes():
             yield chunk[unwanted:]
             unwanted = max(unwanted - len(chunk), 0)
+
+
+def _commit_served(model: str) -> str | None:
+    """The commit that the model's config.json comes from, if it has one that we may read.
+
+    A caching mirror can keep a model's description long after the commit named in it is gone.
+    """
+    try:
+        with _get(model, f"{_endpoint()}/{model}/resolve/main/config.json", {}) as response:
+            commits = [step.headers.get("X-Repo-Commit") for step in (*response.history, response)]
+    except TransferError:
+        raise
+    except ModelNotFoundError:
+        return None
+    return next(filter(None, commits), None)
 
 
 def _remote_file(entry: dict[str, Any]) -> RemoteFile:
