@@ -62,6 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self._route(self.server)
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def log_message(self, *_):
         pass
 
@@ -71,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(*hub.answer)
         elif self.path == f"/api/models/{NAME}":
             self._send(200, json.dumps({"sha": hub.described_commit or hub.commit}).encode())
-        elif self.path == f"/{NAME}/resolve/main/config.json":
+        elif (self.command, self.path) == ("HEAD", f"/{NAME}/resolve/main/config.json"):
             self._send_latest_config(hub)
         elif self.path == "/latest-config":
             self._send(200, hub.files["config.json"])
@@ -127,7 +130,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
 
 def _entry(name, data):

@@ -70,7 +70,7 @@ def stream_file(revision: Revision, file: RemoteFile, offset: int) -> Generator[
     """The file's bytes from `offset` on."""
     url = f"{_endpoint()}/{revision.model}/resolve/{revision.commit}/{quote(file.name)}"
     headers = {"Range": f"bytes={offset}-", "Accept-Encoding": "identity"} if offset else {}
-    with _get(revision.model, url, headers) as response:
+    with _request(revision.model, url, headers) as response:
         # A server may ignore the range and send everything.
         unwanted = 0 if response.status_code == 206 else offset
         for chunk in response.iter_bytes():
@@ -83,8 +83,9 @@ def _commit_served(model: str) -> str | None:
 
     A caching mirror can keep a model's description long after the commit named in it is gone.
     """
+    url = f"{_endpoint()}/{model}/resolve/main/config.json"
     try:
-        with _get(model, f"{_endpoint()}/{model}/resolve/main/config.json", {}) as response:
+        with _request(model, url, {}, method="HEAD") as response:
             commits = [step.headers.get("X-Repo-Commit") for step in (*response.history, response)]
     except TransferError:
         raise
@@ -111,7 +112,7 @@ def _get_json(model: str, route: str) -> Any:
     url = f"{_endpoint()}/{route}"
     # The token goes with each request, so a link to the next page must stay on the Hub.
     while url.startswith(f"{_endpoint()}/"):
-        with _get(model, url, {}) as response:
+        with _request(model, url, {}) as response:
             response.read()
         pages.append(response.json())
         url = response.links.get("next", {}).get("url", "")
@@ -119,7 +120,7 @@ def _get_json(model: str, route: str) -> Any:
 
 
 @contextmanager
-def _get(model: str, url: str, headers: dict[str, str]) -> Iterator[Any]:
+def _request(model: str, url: str, headers: dict[str, str], method: str = "GET") -> Iterator[Any]:
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise ModelNotFoundError(
             f"Cannot download {model} while HF_HUB_OFFLINE is set. Unset it, or name a folder."
@@ -130,7 +131,7 @@ def _get(model: str, url: str, headers: dict[str, str]) -> Iterator[Any]:
     timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
     try:
         with get_session().stream(
-            "GET", url, headers=headers, timeout=timeout, follow_redirects=True
+            method, url, headers=headers, timeout=timeout, follow_redirects=True
         ) as response:
             if response.status_code not in (200, 206):
                 raise _refusal(model, response.status_code, response.headers)
