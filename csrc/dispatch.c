@@ -18,7 +18,7 @@ static const kernels *supported[4];
 static void detect(void) {
     const kernels **next = supported;
 #if defined(__x86_64__)
-    unsigned eax, ebx, ecx, edx;
+    unsigned eax = 0, ebx, ecx, edx;
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                 __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 #ifdef FURCA_EMULATE_AVX512 /* The tests build the AVX-512 kernels over emulated intrinsics. */
