@@ -252,19 +252,25 @@ def test_generations_and_jobs_reach_their_owner(server, plain):
 
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_client_that_leaves_stops_its_generation(server, stream):
-    left, tokens = server.metric("requests_total", status=499), server.metric("output_tokens_total")
     body = json.dumps(
         {"model": "m", "messages": STORY, "stream": stream, "ignore_eos": True, "max_tokens": 2000}
     )
     head = f"host: localhost\r\nx-api-key: {KEY}\r\ncontent-length: {len(body)}"
-    with server.connect() as connection:
-        connection.sendall(f"POST {CHAT} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        until(lambda: server.metric("replica_requests") == 1)
-        if stream:
-            read_until(connection, b"data: ", 3)
-    until(lambda: server.metric("requests_total", status=499) == left + 1)
-    assert server.metric("replica_requests") == server.metric("requests_running") == 0
-    assert stream <= server.metric("output_tokens_total") - tokens < 2000
+
+    def leave():
+        left = server.metric("requests_total", status=499)
+        tokens = server.metric("output_tokens_total")
+        with server.connect() as connection:
+            connection.sendall(f"POST {CHAT} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+            until(lambda: server.metric("replica_requests") == 1)
+            if stream:
+                read_until(connection, b"data: ", 3)
+        until(lambda: server.metric("requests_total", status=499) == left + 1)
+        assert server.metric("replica_requests") == server.metric("requests_running") == 0
+        assert stream <= server.metric("output_tokens_total") - tokens < 2000
+
+    for _ in range(60):  # The stop races Serve's own cancellation of the request.
+        leave()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,13 +37,21 @@ class _ActorLink:
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
-            return getattr(self.actor, method).remote(*arguments).future().result()
+            return self._submit(method, arguments).future().result()
         except RayError as error:
             raise LostError from error
 
     def tell(self, method: str, *arguments: object) -> None:
         with suppress(RayError):
-            getattr(self.actor, method).remote(*arguments)
+            self._submit(method, arguments)
+
+    def _submit(self, method: str, arguments: tuple[object, ...]) -> Any:
+        """Outside the caller's context, in which Ray would make it a child of the request.
+
+        When a client leaves, Serve cancels its request with all children, and so would cancel the
+        very call that stops its generation.
+        """
+        return Context().run(getattr(self.actor, method).remote, *arguments)
 
 
 def threads_each(cluster: Cluster, asked: int | None) -> int:
